@@ -1,0 +1,96 @@
+"""Conditioning a Gaussian on some of its leading coordinates: the heart of the filter.
+
+The answered coordinates are absorbed one at a time by the sweep operator, so that a missing item is a mask and
+nothing calls LAPACK. Sweeping the answered block `a` of a covariance leaves
+
+    [ -inverse(C_aa)          inverse(C_aa) C_ar              ]
+    [  C_ra inverse(C_aa)     C_rr - C_ra inverse(C_aa) C_ar  ]
+
+which holds the precision, the gain and the conditional covariance at once.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fmtsa_jax.engine.lanes import Matrix, Vector, identity, matmul, matvec, outer, pad, transpose
+
+# Unrolled sweeps fuse well, but the compiler recomputes each inside the next, which stops paying after a few.
+_UNROLLED_ITEMS = 3
+
+
+class Conditioned(NamedTuple):
+    shift: Float[Array, "kept *lanes"]
+    cov: Float[Array, "kept kept *lanes"]
+    loglik: Float[Array, "*lanes"]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def condition(
+    kept: int,
+    cov: Float[Array, "size size *lanes"],
+    surprise: Float[Array, "item *lanes"],
+    answered: Float[Array, "item *lanes"],
+) -> Conditioned:
+    """The change in mean and the covariance of the last `kept` coordinates, and the log density of the answers.
+
+    `surprise` is answer minus mean for the leading coordinates; it counts where `answered` is 1, and must be finite.
+    """
+    return _condition(kept, cov, surprise, answered)[0]
+
+
+@condition.defjvp
+def _condition_jvp(
+    kept: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Conditioned, Conditioned]:
+    """With gain K, J = I - K, precision W and u = W surprise: d cov = J dC J' and d shift = J dC u + K d surprise.
+
+    Two matrix products replace the differentiated sweeps. Reverse mode turns this rule into the smoother's recursion.
+    """
+    result, gain, precision, weighted = _condition(kept, *primals)
+    d_cov, d_surprise, _ = tangents
+    size, items = len(d_cov), len(d_surprise)
+    remainder = identity(kept, size, d_cov, size - kept) - pad(gain, kept, size)
+    half = matmul(remainder, d_cov)
+    d_loglik = ((outer(weighted, weighted) - precision) * d_cov[:items, :items]).sum((0, 1)) / 2
+    return result, Conditioned(
+        matvec(half[:, :items], weighted) + matvec(gain, d_surprise),
+        matmul(half, transpose(remainder)),
+        d_loglik - (weighted * d_surprise).sum(0),
+    )
+
+
+def _condition(kept: int, cov: Matrix, surprise: Vector, answered: Vector) -> tuple[Conditioned, Matrix, Matrix, Vector]:
+    size, items = len(cov), len(surprise)
+    swept, log_determinant = _sweep(cov, answered)
+    unknown = (1 - pad(answered, size))[size - kept :]
+    precision = -swept[:items, :items] * outer(answered, answered)
+    gain = (swept[size - kept :, :items] * unknown[:, None] + identity(kept, items, cov, size - kept)) * answered[None]
+    weighted = matvec(precision, surprise)
+    loglik = -((weighted * surprise + math.log(2 * math.pi) * answered).sum(0) + log_determinant) / 2
+    remaining = swept[size - kept :, size - kept :] * outer(unknown, unknown)
+    return Conditioned(matvec(gain, surprise), remaining, loglik), gain, precision, weighted
+
+
+def _sweep(cov: Matrix, answered: Vector) -> tuple[Matrix, Array]:
+    """Sweeps the answered coordinates. The log determinant is not finite if their block is not positive definite."""
+    positions = jnp.arange(len(cov)).reshape(-1, *[1] * (cov.ndim - 2))
+
+    def absorb(item: int | Array, carry: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
+        matrix, log_determinant = carry
+        own, weight = positions == item, answered[item]
+        variance = jnp.where(weight > 0, matrix[item, item], 1)
+        column = jnp.where(own, -1, matrix[item])
+        cleared = matrix * (1 - weight[None, None] * (own[:, None] | own[None]))
+        return cleared - outer(column * (weight / variance)[None], column), log_determinant + jnp.log(variance)
+
+    carry = cov, jnp.zeros_like(cov[0, 0])
+    if len(answered) > _UNROLLED_ITEMS:
+        return jax.lax.fori_loop(0, len(answered), absorb, carry)
+    for item in range(len(answered)):
+        carry = absorb(item, carry)
+    return carry

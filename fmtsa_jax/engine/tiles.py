@@ -1,0 +1,149 @@
+"""The one compiled function behind every fit: log-likelihoods and gradients of many segments.
+
+Segments lie side by side in the lanes of a tile. The numbers of tiles and of steps are run-time values, so one
+compilation serves any number of people and any mix of lengths. Reverse-mode differentiation cannot pass through such
+loops, so the backward loop is spelled out here; the derivative of each step is still JAX's.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from fmtsa_jax.engine.stationarity import stationary
+from fmtsa_jax.engine.step import update
+from fmtsa_jax.engine.system import Gaussian, Occasion, System, choose, predict
+
+# The state before each step, and that step's row.
+Tape = tuple[Gaussian, Float[Array, "step channel lane"]]
+
+
+class Starts(NamedTuple):
+    """States before a row. None stands for the stationary distribution at that row, or `fallback` if it has none."""
+
+    opening: Gaussian | None
+    after_break: Gaussian | None
+    fallback: Gaussian
+
+
+class Dynamics(Protocol):
+    """The map from a parameter vector and one row's covariates to that row's matrices. Hashable; lanes last."""
+
+    @property
+    def items(self) -> int: ...
+
+    @property
+    def states(self) -> int: ...
+
+    @property
+    def memory(self) -> int | None:
+        """How many complete rows fix the state exactly; None if none do."""
+
+    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Any, Starts]:
+        """Arranges the vector for `occasion`, once per series."""
+
+    def occasion(self, arrays: Any, covariates: Float[Array, "covariate *lanes"]) -> Occasion: ...
+
+
+class Lanes(NamedTuple):
+    """For each lane: the parameter vector that it uses, its segment, and whether that opens a person's series."""
+
+    point: Int[Array, "lane"]
+    first: Int[Array, "lane"]
+    length: Int[Array, "lane"]
+    replayed: Int[Array, "lane"]
+    opening: Int[Array, "lane"]
+
+
+def whole_system(
+    dynamics: Dynamics,
+    vector: Float[Array, "parameter *lanes"],
+    covariates: Float[Array, "time covariate *lanes"],
+    restart: Bool[Array, "time *lanes"] | None,
+) -> System:
+    """The uncut system, for the filter, smoother and samplers."""
+    arrays, starts = dynamics.unpack(vector)
+    occasions = jax.vmap(lambda row: dynamics.occasion(arrays, row))(covariates)
+    start = _state_before(starts, dynamics.occasion(arrays, covariates[0]), jnp.array(True))
+    if restart is None:
+        return System(occasions, start)
+    return System(occasions, start, restart, jax.vmap(lambda row: _state_before(starts, row, jnp.array(False)))(occasions))
+
+
+def loglik_and_gradient(
+    dynamics: Dynamics,
+    longest: int,
+    rows: Float[Array, "channel row"],
+    points: Float[Array, "point parameter"],
+    lanes: Int[Array, "field tile lane"],
+    tiles: Int[Array, ""],
+) -> Float[Array, "point 1+parameter"]:
+    """Sums each point's log-likelihood and gradient over its lanes in the first `tiles` tiles.
+
+    The channels of `rows` are the items (NaN if skipped), then the covariates. No segment exceeds `longest`.
+    """
+
+    def add_tile(index: Array, carry: tuple[Array, Tape]) -> tuple[Array, Tape]:
+        totals, tape = carry
+        tile = Lanes(*lanes[:, index])
+        results, tape = _tile(dynamics, rows, points[tile.point].T, tile, tape)
+        return totals.at[tile.point].add(results.T), tape
+
+    def blank(*shape: int) -> Array:
+        return jnp.zeros((longest, *shape, lanes.shape[2]), rows.dtype)
+
+    # One tape serves all tiles, so that a tile of short segments does not pay for clearing a long one.
+    tape = Gaussian(blank(dynamics.states), blank(dynamics.states, dynamics.states)), blank(len(rows))
+    totals = jnp.zeros((len(points), 1 + points.shape[1]), points.dtype)
+    return jax.lax.fori_loop(0, tiles, add_tile, (totals, tape))[0]
+
+
+def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Tape) -> tuple[Array, Tape]:
+    items, steps = dynamics.items, tile.length.max()
+
+    def load(time: Array | int) -> Array:
+        return rows.at[:, jnp.where(time < tile.length, tile.first + time, tile.first)].get(mode="promise_in_bounds")
+
+    def begin(vectors: Array) -> tuple[Any, Gaussian]:
+        arrays, starts = dynamics.unpack(vectors)
+        return arrays, _state_before(starts, dynamics.occasion(arrays, first_row[items:]), tile.opening > 0)
+
+    def advance(arrays: Any, state: Gaussian, row: Array, time: Array) -> tuple[Gaussian, Array]:
+        inside = time < tile.length
+        occasion = dynamics.occasion(arrays, row[items:])
+        state, term = update(predict(state, occasion), occasion, row[:items], ~jnp.isnan(row[:items]) & inside[None])
+        # A lane that has ended idles at zero, where an explosive transition cannot overflow it.
+        return choose(inside, state, jax.tree.map(jnp.zeros_like, state)), term * (inside & (time >= tile.replayed))
+
+    # Both loops carry their next input instead of indexing it where it is used: an index that is known only at
+    # run time stops XLA from vectorising the arithmetic that it is fused with. The time is a vector for that reason.
+    def forward(step: Array, carry: Any) -> Any:
+        state, row, time, total, tape = carry
+        tape = jax.tree.map(lambda kept, new: jax.lax.dynamic_update_index_in_dim(kept, new, step, 0), tape, (state, row))
+        state, term = advance(arrays, state, row, time)
+        return state, load(step + 1), time + 1, total + term, tape
+
+    def recall(step: Array) -> Any:
+        return jax.tree.map(lambda kept: jax.lax.dynamic_index_in_dim(kept, jnp.maximum(step, 0), 0, False), tape)
+
+    def backward(done: Array, carry: Any) -> Any:
+        (d_arrays, d_state), (state, row), time = carry
+        pull_back = jax.vjp(lambda arrays, state: advance(arrays, state, row, time), arrays, state)[1]
+        d_step, d_state = pull_back((d_state, jnp.ones_like(total)))
+        return (jax.tree.map(jnp.add, d_arrays, d_step), d_state), recall(steps - 2 - done), time - 1
+
+    first_row, zeros = load(0), jnp.zeros_like(vectors[0])
+    (arrays, start), pull_back_start = jax.vjp(begin, vectors)
+    *_, end, total, tape = jax.lax.fori_loop(0, steps, forward, (start, first_row, zeros, zeros, tape))
+    nothing = jax.tree.map(jnp.zeros_like, (arrays, start))
+    (gradient,) = pull_back_start(jax.lax.fori_loop(0, steps, backward, (nothing, recall(steps - 1), end - 1))[0])
+    return jnp.where(tile.length[None] > 0, jnp.concatenate([total[None], gradient]), 0), tape
+
+
+def _state_before(starts: Starts, occasion: Occasion, opening: Array) -> Gaussian:
+    opening_state, after_break = starts.opening, starts.after_break
+    if opening_state is None or after_break is None:
+        settled = stationary(occasion, starts.fallback)
+        opening_state, after_break = opening_state or settled, after_break or settled
+    return choose(opening, opening_state, after_break)
