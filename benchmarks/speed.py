@@ -1,0 +1,82 @@
+"""Times the headline fit beside its peers, in one run. Usage: python benchmarks/speed.py [--people 1000]"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import workload
+
+import fmtsa_jax as fm
+
+
+def seconds(task, repeats=3):
+    """The median of warm runs, and the result."""
+    result, times = task(), []
+    for _ in range(repeats):
+        begun = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - begun)
+    return float(np.median(times)), result
+
+
+def fitter(answers, moderator):
+    diary = fm.Diary(workload.long_frame(answers, moderator), person="id", occasion="t")
+    model = fm.ModeratedVAR(workload.names(answers.shape[2]), moderators=["x"])
+    return lambda: model.fit(diary, progress=False)
+
+
+def against_peers(people, items):
+    import peers
+
+    answers, moderator = workload.headline(people, items=items)
+    ours, fit = seconds(fitter(answers, moderator))
+    ours, table = ours / people, fit.tidy()
+    estimates, errors = (table[column].to_numpy().reshape(people, -1) for column in ("estimate", "se"))
+    print(f"fmtsa_jax     {ours * 1e3:9.2f} ms a person; {fit.glance()['status'].eq('converged').sum()} of {people} converged")
+
+    def report(name, each, gap):
+        print(f"{name:13} {each * 1e3:9.2f} ms a person; {each / ours:6.0f}x; estimates within {gap:.3f} SE", flush=True)
+
+    for name, peer, count in [("textbook JAX", peers.textbook_jax, 16), ("statsmodels", peers.statsmodels, 3)]:
+        count = min(count, people)
+        total, (theirs, _) = seconds(lambda peer=peer, count=count: peer(answers[:count], moderator[:count]), 1)
+        report(name, total / count, (abs(theirs - estimates[:count]) / errors[:count]).max())
+    print(f"One person alone, warm: {seconds(fitter(answers[:1], moderator[:1]))[0] * 1e3:.1f} ms")
+
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{person}.csv") for person in range(min(3, people))]
+        for person, file in enumerate(files):
+            workload.long_frame(answers[person, None], moderator[person, None]).to_csv(file, index=False)
+        command = [sys.executable, "-m", "fmtsa_jax", "fit", files[0], "--occasion", "t", "--moderators", "x"]
+        command += ["--variables", *workload.names(items), "--out", Path(folder, "results")]
+        whole = seconds(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+        print(f"The command for one person, nothing cached: {whole:.2f} s")
+        if not peers.has_openmx():
+            print("OpenMx is not installed.")
+            return
+        process, run, theirs = zip(*map(peers.openmx, files), strict=True)
+        means = np.array(theirs)[:, :items]
+        report("OpenMx", np.mean(run), (abs(means - estimates[: len(files), :items]) / errors[: len(files), :items]).max())
+        print(f"OpenMx's whole process for one person: {np.median(process):.2f} s; ours takes {whole / np.median(process):.0%} of it")
+
+
+def memory(people, items):
+    task = fitter(*workload.headline(people, items=items))
+    begun = time.perf_counter()
+    converged = task().glance()["status"].eq("converged").sum()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{converged} of {people} converged in {time.perf_counter() - begun:.1f} s, cold; peak memory {peak / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--people", type=int, default=1000)
+    parser.add_argument("--variables", type=int, default=2)
+    parser.add_argument("--memory", action="store_true", help="fit once and report the process's peak memory")
+    arguments = parser.parse_args()
+    (memory if arguments.memory else against_peers)(arguments.people, arguments.variables)

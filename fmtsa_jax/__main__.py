@@ -1,0 +1,3 @@
+from fmtsa_jax.cli import main
+
+raise SystemExit(main())

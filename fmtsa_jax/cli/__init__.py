@@ -1,0 +1,28 @@
+"""The `fmtsa` command: arguments in, library calls, files out."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from fmtsa_jax.cli.arguments import as_flags, build_parser
+from fmtsa_jax.errors import FitWarning, InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 when the command ran, even if some people's fits failed, and 2 after a mistake."""
+    try:
+        arguments = build_parser().parse_args(argv)
+        from fmtsa_jax.cli import commands  # after parsing, so that --help does not wait for pandas
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitWarning)  # the summary says it
+            print(getattr(commands, arguments.command)(arguments))
+    except (InputError, OSError) as error:
+        print(f"fmtsa: {as_flags(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

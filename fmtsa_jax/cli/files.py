@@ -1,0 +1,31 @@
+"""Writes the command's results."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.writing import replacing
+
+
+def prepare(folder: Path | None, names: Iterable[str], inputs: Iterable[Path]) -> None:
+    """Refuses, before any work is done, a folder that cannot take the results or in which they would replace an input."""
+    if folder is None:
+        return
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder.")
+    existing = [folder / name for name in names if (folder / name).exists()]
+    for source in filter(Path.exists, inputs):
+        if any(map(source.samefile, existing)):
+            raise InputError(f"The results would overwrite the input {source}. Choose another --out.")
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    texts = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).astype("str")
+    safe = table.assign(**{name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts})
+    with replacing(path) as draft:
+        safe.to_csv(draft, index=False)

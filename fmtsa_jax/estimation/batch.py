@@ -1,0 +1,56 @@
+"""A chunk of people, standardised and ready for the optimiser."""
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation.likelihood import Likelihood
+from fmtsa_jax.estimation.model import Failure, Model
+from fmtsa_jax.estimation.parameters import Coordinates
+from fmtsa_jax.estimation.series import Series, Units
+
+# Cells of one matrix over the parameters, summed over a chunk's people. About twenty such arrays live at once.
+_MATRIX_CELLS = 2**20
+
+
+def chunks(model: Model, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
+    """Splits people into chunks of bounded memory, at least one per core if there is enough work."""
+    rows = device.budget().rows
+    share = min(rows, max(rows // 8, -(-lengths.sum() // parallel.cores()) + lengths.max(initial=0)))
+    return parallel.split(lengths, share, max(1, _MATRIX_CELLS // len(model.table) ** 2))
+
+
+class Batch:
+    """Minus the log-likelihood of each person's standardised answers, over orthonormal coordinates.
+
+    Each person has their own units unless `shared` gives one set of units and coordinates for all.
+    """
+
+    def __init__(self, model: Model, series: Series, shared: tuple[Units, Coordinates] | None = None) -> None:
+        units = series.units() if shared is None else shared[0]
+        coordinates = Coordinates.of(model.table, model.to_internal(units)) if shared is None else shared[1]
+        self.model = model
+        self.units = units
+        self.coordinates = jax.tree.map(lambda a: np.broadcast_to(a, (len(series), *a.shape[1:])), coordinates)
+        self.series = series.standardised(units)
+        self.constants = model.constants(self.series, units)
+        self._log_units = (series.people.total(series.answered & series.counted) * np.log(units.answer_scale)).sum(0)
+        self._likelihood = Likelihood(model.dynamics, self.series)
+
+    def __call__(
+        self, points: Float[np.ndarray, "row point free"], people: Int[np.ndarray, "row"]
+    ) -> tuple[Float[np.ndarray, "row point"], Float[np.ndarray, "row point free"]]:
+        rows, each, _ = points.shape
+        basis = self.coordinates.internal.matrix[people]
+        internal = points @ basis.mT + self.coordinates.internal.offset[people, None]
+        vectors = np.concatenate([internal.reshape(rows * each, -1), self.constants[people].repeat(each, 0)], 1)
+        loglik, gradient = self._likelihood(vectors, people.repeat(each))
+        return -loglik.reshape(rows, each), -gradient[:, : basis.shape[1]].reshape(internal.shape) @ basis
+
+    def loglik(self, values: Float[np.ndarray, "person"]) -> Float[np.ndarray, "person"]:
+        """The log-likelihood of the answers in the user's units, from values of this objective."""
+        return -values - self._log_units
+
+    def inspect(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, "row"]) -> dict[int, Failure]:
+        return self.model.inspect(self.coordinates.internal(points, people), self.series.take(people))

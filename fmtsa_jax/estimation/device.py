@@ -1,0 +1,74 @@
+"""Sizes and compiler settings for the device that JAX uses."""
+
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Budget(NamedTuple):
+    """Limits that keep memory independent of the number of people.
+
+    Attributes:
+        rows: Grid rows of the people who are fitted together.
+        lanes: Segments per compiled call.
+        tile_cells: Lanes per tile times the squared state size; on a CPU, what stays in the first-level cache.
+        tape_bytes: The states that a tile keeps for its backward pass.
+    """
+
+    rows: int
+    lanes: int
+    tile_cells: int
+    tape_bytes: int
+
+
+_CPU = Budget(rows=2**17, lanes=2**13, tile_cells=2**10, tape_bytes=2**25)
+_ACCELERATOR = Budget(rows=2**22, lanes=2**18, tile_cells=2**18, tape_bytes=2**29)
+
+# Full-width vectors, fewer copies in loops, and XLA's own code for small reductions instead of library calls.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+_compiling = threading.Lock()
+
+
+@cache
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def budget() -> Budget:
+    return _CPU if on_cpu() else _ACCELERATOR
+
+
+def round_up(size: int, least: int, factor: int = 4) -> int:
+    """The next of least, least * factor, ...: few distinct shapes mean few compilations."""
+    while least < size:
+        least *= factor
+    return least
+
+
+def call(function: Callable[..., Any], static: tuple[Hashable, ...], *arrays: Any) -> Any:
+    """Runs `function(*static, *arrays)`, compiled, in double precision whatever JAX's global flag says."""
+    with jax.enable_x64(True):
+        with _compiling:  # or every thread would compile its own copy
+            compiled = _compile(function, static, tuple((array.shape, array.dtype) for array in arrays))
+        return jax.device_get(compiled(*arrays))
+
+
+def put(array: Any) -> jax.Array:
+    with jax.enable_x64(True):
+        return jax.device_put(array)
+
+
+@lru_cache(maxsize=128)
+def _compile(function: Callable[..., Any], static: tuple[Hashable, ...], shapes: tuple[Any, ...]) -> Any:
+    lowered = jax.jit(partial(function, *static)).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
+    try:
+        return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
+    except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
+        return lowered.compile()

@@ -1,0 +1,61 @@
+"""The numerical result of fitting a model to many people."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from fmtsa_jax.estimation.model import CONVERGED, Failure
+from fmtsa_jax.estimation.parameters import ParameterTable
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """One entry per person, in the user's units; NaN where the fit failed.
+
+    `root @ root.T` is the covariance of `values`. Keeping the root avoids the cancellation that the covariance
+    suffers when a moderator's zero lies far from its data. In a pooled fit, the shared rows and the status
+    repeat for everyone who `took_part`, and `loglik` is each person's share.
+    """
+
+    values: Float[np.ndarray, "person row"]
+    root: Float[np.ndarray, "person row free"]
+    loglik: Float[np.ndarray, "person"]
+    n_obs: Int[np.ndarray, "person"]
+    status: Shaped[np.ndarray, "person"]
+    message: Shaped[np.ndarray, "person"]
+    took_part: Bool[np.ndarray, "person"]
+
+    @classmethod
+    def blank(cls, table: ParameterTable, n_obs: np.ndarray) -> "Estimates":
+        people = len(n_obs)
+        return cls(
+            values=np.full((people, len(table)), np.nan),
+            root=np.full((people, *table.selector.shape), np.nan),
+            loglik=np.full(people, np.nan),
+            n_obs=n_obs,
+            status=np.full(people, CONVERGED, object),
+            message=np.full(people, "", object),
+            took_part=np.ones(people, bool),
+        )
+
+    def __getitem__(self, people: np.ndarray) -> "Estimates":
+        return Estimates(*(getattr(self, field.name)[people] for field in fields(self)))
+
+    def __setitem__(self, people: np.ndarray, part: "Estimates") -> None:
+        for field in fields(self):
+            getattr(self, field.name)[people] = getattr(part, field.name)
+
+    def record(self, failures: dict[int, Failure]) -> None:
+        for person, failure in failures.items():
+            self.status[person], self.message[person] = failure
+
+    def freeze(self) -> None:
+        for field in fields(self):
+            getattr(self, field.name).flags.writeable = False
+
+
+def standard_errors(root: Float[np.ndarray, "... row free"]) -> Float[np.ndarray, "... row"]:
+    """NaN for a value that was fixed or held at its bound."""
+    errors = np.sqrt(np.vecdot(root, root))
+    return np.where(errors > 0, errors, np.nan)

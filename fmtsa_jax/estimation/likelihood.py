@@ -1,0 +1,59 @@
+"""Feeds people's segments to the compiled likelihood."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmtsa_jax.engine import segments, tiles
+from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation.series import Ragged, Series
+
+_NARROW_TILE = 8
+_SEGMENTS_PER_POINT = 8
+
+
+class Likelihood:
+    """The log-likelihood and its gradient for any of these people, at any parameter vectors."""
+
+    def __init__(self, dynamics: tiles.Dynamics, series: Series) -> None:
+        pieces = segments.cut(series.answered, series.begins, series.counted, dynamics.memory)
+        owner = np.searchsorted(series.people.starts, pieces.first, side="right") - 1
+        self._segments = np.stack([*pieces, pieces.first == series.people.starts[owner]]).astype(np.int32)
+        self._people = Ragged(np.bincount(owner, minlength=len(series)))
+        self._dynamics = dynamics
+
+        budget = device.budget()
+        channels, length = len(series.answers) + len(series.covariates), len(series.begins)
+        rows = np.zeros((channels, device.round_up(length, budget.rows)))
+        rows[:, :length] = np.concatenate([series.answers, series.covariates])
+        self._rows = device.put(rows)
+
+        self._longest = device.round_up(pieces.length.max(initial=1), 2 * segments.SEGMENT_ROWS)
+        self._lanes = device.round_up(self._people.counts.max(), budget.lanes)
+        tape_per_lane = 8 * self._longest * (dynamics.states * (dynamics.states + 1) + channels)
+        widest = min(budget.tile_cells // max(8, dynamics.states**2), budget.tape_bytes // tape_per_lane)
+        few = len(owner) <= _NARROW_TILE
+        self._width = _NARROW_TILE if few else device.round_up(widest // 2 + 1, _NARROW_TILE, 2)
+
+    def __call__(
+        self, points: Float[np.ndarray, "point parameter"], people: Int[np.ndarray, "point"]
+    ) -> tuple[Float[np.ndarray, "point"], Float[np.ndarray, "point parameter"]]:
+        counts = self._people.counts[people]
+        share = min(self._lanes, max(8 * self._width, -(-counts.sum() // parallel.cores()) + counts.max()))
+        calls = parallel.split(counts, share, self._most_points(points))
+        results = np.concatenate(parallel.map_calls(lambda part: self._call(points[part], people[part]), calls))
+        return results[:, 0], results[:, 1:]
+
+    def _most_points(self, points: np.ndarray) -> int:
+        return self._lanes // device.round_up(points.shape[1] // 8, _SEGMENTS_PER_POINT, 2)
+
+    def _call(self, points: np.ndarray, people: np.ndarray) -> np.ndarray:
+        chosen = self._segments.take(self._people.rows_of(people), axis=1)
+        # A tile runs as long as its longest segment, so like lengths go together.
+        order = np.argsort(np.minimum(chosen[1], 2**15 - 1).astype(np.int16), kind="stable")[::-1]
+        lanes = np.zeros((len(tiles.Lanes._fields), self._lanes), np.int32)
+        lanes[0, : len(order)] = Ragged(self._people.counts[people]).owner()[order]
+        lanes[1:, : len(order)] = chosen.take(order, axis=1)
+        padded = np.zeros((self._most_points(points), points.shape[1]))
+        padded[: len(points)] = points
+        arrays = padded, lanes.reshape(len(lanes), -1, self._width), np.int32(-(-len(order) // self._width))
+        return device.call(tiles.loglik_and_gradient, (self._dynamics, self._longest), self._rows, *arrays)[: len(points)]

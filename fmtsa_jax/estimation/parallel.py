@@ -1,0 +1,72 @@
+"""Spreads work over the cores. XLA runs a filter loop on one core and releases the GIL, so threads do the rest."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_thread = threading.local()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def progress_bar(title: str | None, total: int | None, unit: str = "fit") -> tqdm:
+    """Shown after half a second, if it has a title and somebody is watching."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(total=total, desc=title, unit=unit, delay=0.5, leave=False, disable=not (title and watched))
+
+
+def map_chunks(
+    work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str | None = None
+) -> Iterator[tuple[np.ndarray, Result]]:
+    """Runs `work` on each chunk of people, under a progress bar if `progress` names one."""
+    stop = threading.Event()
+
+    def run(chunk: np.ndarray) -> Result:
+        _thread.stop = stop
+        # A fit that overflows or divides by zero is reported through its status.
+        with np.errstate(all="ignore"):
+            return work(chunk)
+
+    with progress_bar(progress, sum(map(len, chunks))) as bar, ThreadPoolExecutor(cores()) as pool:
+        try:
+            for chunk, result in zip(chunks, pool.map(run, chunks), strict=True):
+                bar.update(len(chunk))
+                yield chunk, result
+        finally:
+            stop.set()  # so that Ctrl-C need not wait for running chunks
+            pool.shutdown(cancel_futures=True)
+
+
+def map_calls(call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """Runs one chunk's compiled calls side by side, which keeps all cores busy when chunks are few."""
+    if hasattr(_thread, "stop") and _thread.stop.is_set():
+        raise CancelledError
+    return list((_call_pool().map if len(jobs) > 1 else map)(call, jobs))
+
+
+def split(sizes: np.ndarray, most_size: int, most_count: int) -> list[np.ndarray]:
+    """Consecutive chunks of indices, each within both limits unless it is a single index."""
+    ends, chunks, first = sizes.cumsum(), [], 0
+    while first < len(sizes):
+        fitting = int(np.searchsorted(ends, ends[first] - sizes[first] + most_size, side="right"))
+        last = max(first + 1, min(fitting, first + most_count))
+        chunks.append(np.arange(first, last))
+        first = last
+    return chunks
+
+
+@cache
+def _call_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores())

@@ -1,0 +1,113 @@
+"""Parameters described once, as data, and the coordinates in which they are optimised."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+
+class Label(NamedTuple):
+    """What a number is. Without a moderator it is a base value; with one, that moderator's slope."""
+
+    block: str
+    outcome: str | None
+    predictor: str | None = None
+    lag: int | None = None
+    moderator: str | None = None
+
+    @property
+    def name(self) -> str:
+        """How users write it: `mean(down)`, `down[-2] -> calm`, `down <-> calm`, and `alone: ...` for a slope."""
+        arguments = dict.fromkeys(name for name in (self.predictor, self.outcome) if name is not None)
+        if self.block == "lag":
+            name = f"{self.predictor}{'' if self.lag == 1 else f'[-{self.lag}]'} -> {self.outcome}"
+        elif self.block == "innovation":
+            name = f"{self.predictor} <-> {self.outcome}"
+        else:
+            name = f"{self.block}({', '.join(arguments)})" if arguments else self.block
+        return name if self.moderator is None else f"{self.moderator}: {name}"
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterTable:
+    """One row per reported parameter.
+
+    Attributes:
+        source: The free parameter that a row equals, or -1 if it is fixed. Equal rows share a source.
+        fixed: The value of a fixed row; 0 elsewhere.
+        lower: The least value a row may take.
+        personal: Rows that stay each person's own in a pooled fit. They come first, and the log-likelihood is
+            quadratic in them.
+    """
+
+    labels: tuple[Label, ...]
+    source: Int[np.ndarray, "row"]
+    fixed: Float[np.ndarray, "row"]
+    lower: Float[np.ndarray, "row"]
+    personal: Bool[np.ndarray, "row"]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def leaders(self) -> Int[np.ndarray, "free"]:
+        """The first row of each free parameter."""
+        sources, first = np.unique(self.source, return_index=True)
+        return first[sources >= 0]
+
+    @cached_property
+    def selector(self) -> Float[np.ndarray, "row free"]:
+        return (self.source[:, None] == np.arange(len(self.leaders))).astype(float)
+
+
+class Affine(NamedTuple):
+    matrix: Float[np.ndarray, "person to from"]
+    offset: Float[np.ndarray, "person to"]
+
+    def __call__(self, points: Float[np.ndarray, "person from"], people: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return (self.matrix[people] @ points[..., None])[..., 0] + self.offset[people]
+
+
+class Coordinates(NamedTuple):
+    """Orthonormal coordinates for the free parameters of the model on standardised data.
+
+    Constraints are stated in the user's units, where they mean what they say. They cut an affine subspace out of
+    the standardised model, and the optimiser moves in an orthonormal basis of it, so neither the units nor the
+    origins of the columns affect its path. The basis is Gram-Schmidt's, so coordinate j belongs to free parameter j.
+    """
+
+    internal: Affine
+    reported: Affine
+    lower: Float[np.ndarray, "person free"]
+
+    @classmethod
+    def of(cls, table: ParameterTable, to_internal: Affine) -> "Coordinates":
+        basis, triangle = np.linalg.qr(to_internal.matrix @ table.selector)
+        sign = np.sign(triangle.diagonal(axis1=1, axis2=2))
+        basis, triangle = basis * sign[:, None], triangle * sign[..., None]
+        origin = to_internal.matrix @ table.fixed + to_internal.offset
+        along = (basis.mT @ origin[..., None])[..., 0]
+        back = table.selector @ np.linalg.inv(triangle)
+        return cls(
+            Affine(basis, origin - (basis @ along[..., None])[..., 0]),
+            Affine(back, table.fixed - (back @ along[..., None])[..., 0]),
+            triangle.diagonal(axis1=1, axis2=2) * table.lower[table.leaders] + along,
+        )
+
+    def nearest(
+        self, internal: Float[np.ndarray, "person guess internal"], information: Float[np.ndarray, "person internal internal"]
+    ) -> tuple[Float[np.ndarray, "person guess free"], Float[np.ndarray, "person free free"]]:
+        """The points closest to unconstrained guesses in the metric of `information`, and that metric here."""
+        weighted = self.internal.matrix.mT @ information
+        metric = weighted @ self.internal.matrix
+        points = np.linalg.solve(metric, weighted @ (internal - self.internal.offset[:, None]).mT).mT
+        return np.maximum(points, self.lower[:, None]), metric
+
+    def report(
+        self, table: ParameterTable, point: np.ndarray, root: np.ndarray, held: np.ndarray
+    ) -> tuple[Float[np.ndarray, "person row"], Float[np.ndarray, "person row free"]]:
+        """Values and the root of their covariance in the user's units, with held rows exactly at their bound."""
+        bounded = held @ table.selector.T > 0
+        return np.where(bounded, table.lower, self.reported(point)), self.reported.matrix @ root * ~bounded[..., None]

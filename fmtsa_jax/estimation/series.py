@@ -1,0 +1,118 @@
+"""Many people's series as flat arrays, one person after another, with the row on the last axis."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Consecutive groups of rows, possibly empty, with reductions per group."""
+
+    counts: Int[np.ndarray, "group"]
+
+    @cached_property
+    def starts(self) -> Int[np.ndarray, "group"]:
+        return self.counts.cumsum() - self.counts
+
+    def spread(self, values: Shaped[np.ndarray, "... group"]) -> Shaped[np.ndarray, "... row"]:
+        return values.repeat(self.counts, axis=-1)
+
+    def owner(self) -> Int[np.ndarray, "row"]:
+        return self.spread(np.arange(len(self.counts)))
+
+    def positions(self) -> Int[np.ndarray, "row"]:
+        return np.arange(self.counts.sum()) - self.spread(self.starts)
+
+    def rows_of(self, groups: Int[np.ndarray, "chosen"]) -> Int[np.ndarray, "row"]:
+        chosen = Ragged(self.counts[groups])
+        return np.arange(chosen.counts.sum()) + chosen.spread(self.starts[groups] - chosen.starts)
+
+    def reduce(self, how: np.ufunc, values: Shaped[np.ndarray, "... row"], empty: float) -> Shaped[np.ndarray, "... group"]:
+        result = np.full((*values.shape[:-1], len(self.counts)), empty, np.result_type(values, empty))
+        filled = self.counts > 0
+        result[..., filled] = how.reduceat(values, self.starts[filled], axis=-1, dtype=result.dtype)
+        return result
+
+    def total(self, values: Shaped[np.ndarray, "... row"]) -> Shaped[np.ndarray, "... group"]:
+        return self.reduce(np.add, values, 0)
+
+    def where(self, mask: Bool[np.ndarray, "row"]) -> "tuple[Int[np.ndarray, 'kept'], Ragged]":
+        rows = np.flatnonzero(mask)
+        return rows, Ragged(np.diff(np.searchsorted(rows, self.starts), append=len(rows)))
+
+    def gram(self, values: Float[np.ndarray, "channel row"]) -> Float[np.ndarray, "group channel channel"]:
+        """Sums of products within each group, by matrix products over blocks of rows."""
+        size = max(64, len(values))
+        blocks = Ragged(-(-self.counts // size))
+        padded = np.zeros((blocks.counts.sum() * size, len(values)))
+        padded[self.positions() + self.spread(blocks.starts * size)] = values.T
+        stacked = padded.reshape(-1, size, len(values))
+        return np.moveaxis(blocks.total(np.moveaxis(stacked.mT @ stacked, 0, -1)), -1, 0)
+
+    def moments(self, values: Float[np.ndarray, "... row"]) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and SD of the values that are not NaN; 0 where there are none."""
+        known = ~np.isnan(values)
+        count = np.maximum(self.total(known), 1)
+        mean = self.total(np.where(known, values, 0)) / count
+        return mean, np.sqrt(self.total(np.where(known, values - self.spread(mean), 0) ** 2) / count)
+
+
+class Units(NamedTuple):
+    """Each person's origin and unit of every column."""
+
+    answer_centre: Float[np.ndarray, "item person"]
+    answer_scale: Float[np.ndarray, "item person"]
+    covariate_centre: Float[np.ndarray, "covariate person"]
+    covariate_scale: Float[np.ndarray, "covariate person"]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Answers (NaN if skipped) and covariates (NaN only throughout a person who has none) on each person's grid.
+
+    Attributes:
+        begins: Rows that start a person or follow a break.
+        counted: Rows that enter the likelihood. Others only set the state, and lead their person's series.
+    """
+
+    answers: Float[np.ndarray, "item row"]
+    covariates: Float[np.ndarray, "covariate row"]
+    begins: Bool[np.ndarray, "row"]
+    counted: Bool[np.ndarray, "row"]
+    people: Ragged
+
+    def __len__(self) -> int:
+        return len(self.people.counts)
+
+    @cached_property
+    def answered(self) -> Bool[np.ndarray, "item row"]:
+        return ~np.isnan(self.answers)
+
+    def occasions_answered(self) -> Int[np.ndarray, "person"]:
+        return self.people.total(self.answered.any(0) & self.counted)
+
+    def take(self, people: Int[np.ndarray, "chosen"]) -> "Series":
+        rows = self.people.rows_of(people)
+        arrays = (array.take(rows, axis=-1) for array in (self.answers, self.covariates, self.begins, self.counted))
+        return Series(*arrays, Ragged(self.people.counts[people]))  # type: ignore[call-arg]
+
+    def units(self) -> Units:
+        columns = []
+        for values in (self.answers, self.covariates):
+            mean, sd = self.people.moments(values)
+            columns += [mean, np.where(sd > 1e-13 * abs(mean), sd, 1)]
+        return Units(*columns)
+
+    def standardised(self, units: Units) -> Self:
+        centre, scale, origin, unit = (self.people.spread(np.broadcast_to(a, (len(a), len(self)))) for a in units)
+        return replace(self, answers=(self.answers - centre) / scale, covariates=(self.covariates - origin) / unit)
+
+    def merged(self) -> Self:
+        """Everyone as one person, with each person's answers moved to the grand mean."""
+        everyone = Ragged(self.people.counts.sum(keepdims=True))
+        shift = everyone.moments(self.answers)[0] - self.people.moments(self.answers)[0]
+        return replace(self, answers=self.answers + self.people.spread(shift), people=everyone)

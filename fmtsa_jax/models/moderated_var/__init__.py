@@ -1,0 +1,1 @@
+"""The VAR whose means, lagged effects and innovation covariances all change with moderators."""

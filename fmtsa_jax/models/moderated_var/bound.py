@@ -1,0 +1,113 @@
+"""The moderated VAR once its moderators' codings are known: what the estimation layer works with."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.engine.segments import ends_complete_stretch, position_in_run
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.model import Failure, Guesses
+from fmtsa_jax.estimation.parameters import Affine, Label
+from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.models.moderated_var import checks, derived, guesses, naming, scaling
+from fmtsa_jax.models.moderated_var.cells import Cells
+from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.moderated_var.model import ModeratedVAR
+
+MOST_PARAMETERS = 2000
+# In squared SDs. Without measurement error, the rows that a diffuse start conditions on erase it exactly.
+_VAGUE_VARIANCE = 1e6
+
+
+class BoundVAR:
+    def __init__(self, options: "ModeratedVAR", moderators: Sequence[Moderator], has_breaks: bool) -> None:
+        self.options, self.variables = options, tuple(options.variables)
+        self.terms = tuple(term for moderator in moderators for term in moderator.terms)
+        link = options.innovation_link
+        if link == "auto":
+            link = "log" if any(moderator.kind == "continuous" for moderator in moderators) else "linear"
+        cells = Cells(len(self.variables), options.lags, options.measurement_error)
+        if (size := len(cells) * (1 + len(self.terms))) > MOST_PARAMETERS:
+            raise InputError(
+                f"With every effect moderated, this model has {size:,} parameters; the limit is {MOST_PARAMETERS:,}. "
+                "Use fewer variables, lags or moderators."
+            )
+        labels = naming.cell_labels(self.variables, cells, options.form, link)
+        self._present = naming.moderated_cells(labels, moderators, options.moderate)
+        self._positions = np.flatnonzero(self._present)
+        terms = (None, *self.terms)
+        rows = [labels[cell]._replace(moderator=terms[term]) for term, cell in np.argwhere(self._present)]
+        self.table = naming.parameter_table(rows, moderators, options.fixed, options.equal)
+
+        acting = [self._present[1:, block.ravel()].any(1) for block in cells.index]
+        if options.form == "intercept":  # on centred data, a moderated lag moves the intercept too
+            acting[0] = acting[0] | acting[1]
+        by_block = tuple(tuple(np.flatnonzero(block).tolist()) for block in acting)
+        stationary = options.initial == "stationary"
+        self.dynamics = VarDynamics(cells, len(self.terms), by_block, options.form, link, stationary, has_breaks)
+
+    @property
+    def description(self) -> str:
+        options = self.options
+        error = ", with measurement error" if options.measurement_error else ""
+        moderation = f"moderated by {', '.join(options.moderators)}" if options.moderators else "unmoderated"
+        return (
+            f"VAR({options.lags}) of {', '.join(self.variables)}, {moderation}; "
+            f"{options.form} form, {self.dynamics.link} innovation link{error}."
+        )
+
+    def counted(self, series: Series) -> Bool[np.ndarray, "row"]:
+        """A diffuse start conditions on the rows up to the first that fix the state."""
+        if self.options.initial != "diffuse":
+            return series.counted
+        fixes = ends_complete_stretch(series.answered, position_in_run(series.begins), self.options.lags)
+        earlier = fixes.cumsum() - fixes
+        return earlier > series.people.spread(earlier[series.people.starts])
+
+    def screen(self, series: Series) -> dict[int, Failure]:
+        """Each term needs a pair for every free coefficient of an equation, and one for every free innovation variance."""
+        index, free = self.dynamics.cells.index, np.zeros(self._present.shape, bool)
+        free.flat[self._positions[self.table.leaders]] = True
+        coefficients = (free[:, index.level] + free[:, index.lag].sum(2)).max(1)
+        needs = coefficients + free[:, index.innovation.diagonal()].sum(1)
+        return checks.screen(self.dynamics, series, self.variables, self.terms, needs)
+
+    def to_internal(self, units: Units) -> Affine:
+        return scaling.to_internal(self.dynamics, self._positions, units)
+
+    def constants(self, standardised: Series, units: Units) -> Float[np.ndarray, "person constant"]:
+        """The opening state, then the data's moments, which stand in where no stationary distribution exists."""
+        items, in_levels, initial = self.dynamics.items, self.options.form == "intercept", self.options.initial
+        rows, complete = standardised.people.where(standardised.answered.all(0))
+        answers, counts = standardised.answers.take(rows, axis=1), complete.counts[:, None, None]
+        cov = complete.gram(answers - complete.spread(complete.total(answers)) / complete.spread(complete.counts))
+        moments = np.zeros((len(standardised), 2, 1 + items, items))
+        moments[:, :, 1:] = np.where(counts > items, cov / np.maximum(counts - 1, 1), np.eye(items))[:, None]
+        if in_levels:
+            moments[:, :, 0] = standardised.people.moments(standardised.answers)[0].T[:, None]
+        if initial == "diffuse":
+            moments[:, 0, 1:] = _VAGUE_VARIANCE * np.eye(items)
+        elif not isinstance(initial, str):
+            scale = units.answer_scale.T
+            moments[:, 0, 0] = (np.array(initial[0]) - in_levels * units.answer_centre.T) / scale
+            moments[:, 0, 1:] = np.array(initial[1]) / scale[:, None] / scale[..., None]
+        return moments.reshape(len(moments), -1)
+
+    def guesses(self, standardised: Series) -> Guesses:
+        return guesses.guesses(self.dynamics, standardised)
+
+    def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
+        return checks.inspect(self.dynamics, internal, standardised, self.variables)
+
+    def derived_labels(self) -> tuple[Label, ...]:
+        return derived.labels(self.dynamics, self.variables)
+
+    def derived(self, reported: np.ndarray, covariates: np.ndarray) -> Float[np.ndarray, "quantity point person"]:
+        grid = np.zeros((*self._present.shape, *reported.shape[1:]))
+        grid[self._present] = reported
+        return derived.quantities(self.dynamics, grid[0] + (grid[1:] * covariates[:, None, None]).sum(0))

@@ -1,0 +1,132 @@
+"""What makes a person's series unusable, before the fit, and their estimates degenerate, after it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from fmtsa_jax.engine.segments import position_in_run
+from fmtsa_jax.errors import listing
+from fmtsa_jax.estimation.model import BOUNDARY, NO_VARIATION, NOT_IDENTIFIED, TOO_LITTLE_DATA, Failure
+from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.models.moderated_var import links
+from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
+
+# Shares of a column's variance: what other columns leave unexplained of a copy, and a vanished innovation variance.
+_COPY, _VANISHED = 1e-10, 1e-5
+
+Findings = Iterator[tuple[int, Failure]]
+
+
+def screen(
+    dynamics: VarDynamics,
+    series: Series,
+    variables: Sequence[str],
+    terms: Sequence[str],
+    needs: Float[np.ndarray, "term"],
+) -> dict[int, Failure]:
+    """`needs` holds the pairs that the base, and each moderator term, require. A person's first problem is kept."""
+    answered = series.answered.any(0)
+    rows, occasions = series.people.where(answered)
+    answers, covariates = series.answers.take(rows, axis=1), series.covariates.take(rows, axis=1)
+    findings = [
+        *_too_few_pairs(series, answered, dynamics.cells.lags, int(needs.sum())),
+        *_thin_variables(answers, occasions, variables, int(needs.sum())),
+        *_thin_moderators(covariates, occasions, terms, needs),
+        *_copies(answers, series.people.where(series.answered.all(0))[1], variables, "variables"),
+        *_copies(covariates, occasions, terms, "moderators"),
+    ]
+    return dict(reversed(findings))
+
+
+def inspect(dynamics: VarDynamics, internal: np.ndarray, series: Series, variables: Sequence[str]) -> dict[int, Failure]:
+    """Finds innovation covariances that are singular or indefinite at some occasion of the grid."""
+    acting = list(dynamics.acting[2])
+    grid = internal.reshape(len(internal), -1, len(dynamics.cells))[:, :, dynamics.cells.index.innovation]
+    covariates = series.covariates[acting]
+    if len(acting) == 1 and (dynamics.link == "linear" or dynamics.items <= 2):  # the worst case is at an extreme
+        ends = [series.people.reduce(how, covariates, 0) for how in (np.minimum, np.maximum)]
+        covariates, groups = np.stack(ends, -1).reshape(1, -1), Ragged(np.full(len(series), 2))
+    else:
+        rows, groups = series.people.where(series.begins | (covariates != np.roll(covariates, 1, 1)).any(0))
+        covariates = covariates[:, rows]
+    terms = groups.spread(np.moveaxis(grid[:, [0, *(k + 1 for k in acting)]], 0, -1))
+    cov = links.covariance(dynamics.link, terms[0] + (terms[1:] * covariates[:, None, None]).sum(0))
+    vanished = groups.total(~(_unexplained(cov) > _VANISHED)) > 0
+    advice = (
+        "Measurement error may be absorbing it; try measurement_error=False."
+        if dynamics.cells.measurement_error
+        else "Try innovation_link='log', or leave the innovations unmoderated."
+        if dynamics.link == "linear" and acting
+        else "Check whether it is constant over a stretch of the series, or leave the innovations unmoderated."
+    )
+    return {
+        int(person): Failure(
+            BOUNDARY,
+            f"The innovation variance of {variables[vanished[:, person].argmax()]!r}, given the other variables, "
+            f"goes to zero at some occasions. {advice}",
+        )
+        for person in np.flatnonzero(vanished.any(0))
+    }
+
+
+def _too_few_pairs(series: Series, answered: Bool[np.ndarray, "row"], lags: int, needed: int) -> Findings:
+    position = position_in_run(series.begins)
+    pairs = np.array([series.people.total(answered & np.roll(answered, lag) & (position >= lag)) for lag in range(1, lags + 1)])
+    for person in np.flatnonzero(pairs.min(0) < needed):
+        lag = pairs[:, person].argmin() + 1
+        kind = "adjacent answered occasions" if lag == 1 else f"answered occasions {lag} steps apart"
+        yield person, Failure(
+            TOO_LITTLE_DATA,
+            f"There are {pairs[lag - 1, person]} usable pairs of {kind}; this model needs at least {needed}. "
+            "Use fewer variables, lags or moderators, or fit with pooled=True.",
+        )
+
+
+def _thin_variables(answers: np.ndarray, occasions: Ragged, variables: Sequence[str], needed: int) -> Findings:
+    counts = occasions.total(~np.isnan(answers))
+    low, high = (occasions.reduce(how, answers, np.nan) for how in (np.fmin, np.fmax))
+    for item, person in zip(*np.nonzero(counts < needed), strict=True):
+        message = f"{variables[item]!r} has {counts[item, person]} answers; this model needs at least {needed}."
+        yield person, Failure(TOO_LITTLE_DATA, f"{message} Leave that variable out.")
+    for item, person in zip(*np.nonzero(low == high), strict=True):
+        message = f"{variables[item]!r} is always {low[item, person]:g}, so there is nothing to explain."
+        yield person, Failure(NO_VARIATION, f"{message} Leave that variable out.")
+
+
+def _thin_moderators(covariates: np.ndarray, occasions: Ragged, terms: Sequence[str], needs: np.ndarray) -> Findings:
+    low, high = (occasions.reduce(how, covariates, np.nan) for how in (np.minimum, np.maximum))
+    for term, person in zip(*np.nonzero(~(high - low > 1e-12 * abs(high))), strict=True):
+        state = "has no values" if np.isnan(low[term, person]) else "never varies at the answered occasions"
+        message = f"The moderator {terms[term]!r} {state}, so its effects cannot be estimated."
+        yield person, Failure(NO_VARIATION, f"{message} Leave it out, or fit with pooled=True.")
+    rarest = np.minimum(*(occasions.total(covariates != occasions.spread(end)) for end in (low, high)))
+    for term, person in zip(*np.nonzero(rarest < needs[1:, None]), strict=True):
+        yield person, Failure(
+            TOO_LITTLE_DATA,
+            f"The moderator {terms[term]!r} leaves its usual value at only {rarest[term, person]} answered occasions; "
+            f"its effects need at least {needs[1 + term]}. Moderate fewer parameters, or fit with pooled=True.",
+        )
+
+
+def _copies(values: np.ndarray, groups: Ragged, names: Sequence[str], kind: str) -> Findings:
+    """Columns that are exact linear functions of each other on the complete rows, which `groups` counts."""
+    if len(values) < 2:
+        return
+    values = values.compress(~np.isnan(values).any(0) | (groups.counts.sum() == values.shape[1]), axis=1)
+    cov = np.nan_to_num(groups.gram(values - groups.spread(groups.total(values) / np.maximum(groups.counts, 1))))
+    sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))[..., None]
+    usable = (groups.counts > 2 * len(values)) & (sd > 0).all((1, 2))
+    eigenvalues, vectors = np.linalg.eigh((cov / sd / sd.mT)[usable])
+    for person, weights in zip(np.flatnonzero(usable)[eigenvalues[:, 0] < _COPY], vectors[eigenvalues[:, 0] < _COPY, :, 0], strict=True):
+        involved = listing(repr(name) for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3)
+        yield person, Failure(NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out.")
+
+
+def _unexplained(cov: Float[np.ndarray, "item item row"]) -> Float[np.ndarray, "item row"]:
+    """Each variable's variance given the earlier ones; all are positive exactly if `cov` is positive definite."""
+    variances = []
+    while len(cov):
+        variances.append(cov[0, 0])
+        cov = cov[1:, 1:] - cov[1:, :1] * cov[:1, 1:] / cov[0, 0]
+    return np.array(variances)

@@ -1,0 +1,38 @@
+"""From the innovation block's values at one occasion, as a symmetric matrix, to a covariance matrix.
+
+Linear link: the values are the covariance. Log link: the diagonal holds log SDs, and the correlations are
+exp(Z), rescaled to a unit diagonal, where Z holds the other values around a zero diagonal. That is positive
+definite for every Z, does not depend on the order of the variables, and for two variables is tanh(z).
+"""
+
+import numpy as np
+
+from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, namespace, outer
+
+_SQUARINGS = 4
+
+
+def covariance(link: str, values: Matrix) -> Matrix:
+    if link == "linear":
+        return values
+    xp, size = namespace(values), len(values)
+    unit, sd = identity(size, size, values), xp.exp(diagonal(values))
+    if size <= 2:
+        return (unit + (1 - unit) * xp.tanh(values[0, -1])[None, None]) * outer(sd, sd)
+    # A Taylor polynomial of even degree is positive definite; squaring brings it within about 1e-5 of exp(Z).
+    small = values * (1 - unit) / 2**_SQUARINGS
+    square = matmul(small, small)
+    power = unit + small + matmul(square, unit / 2 + small / 6 + square / 24)
+    for _ in range(_SQUARINGS):
+        power = matmul(power, power)
+    scale = sd / xp.sqrt(diagonal(power))
+    return power * outer(scale, scale)
+
+
+def approximate_values(link: str, cov: np.ndarray) -> np.ndarray:
+    """Nearly the inverse of `covariance`, for starting values. `cov` is (person, item, item)."""
+    if link == "linear":
+        return cov
+    sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))[..., None]
+    eigenvalues, vectors = np.linalg.eigh(cov / sd / sd.mT)
+    return np.where(np.eye(cov.shape[1], dtype=bool), np.log(sd), vectors * np.log(eigenvalues)[:, None] @ vectors.mT)

@@ -1,0 +1,89 @@
+"""A fit in words and small tables."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from fmtsa_jax.errors import listing
+from fmtsa_jax.estimation import wald
+from fmtsa_jax.estimation.delta import plug_in
+from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.model import CONVERGED
+from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
+
+if TYPE_CHECKING:
+    from fmtsa_jax.results.fit import Fit
+
+_LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an innovation (co)variance."
+_MOST_FAILURES = 10
+
+
+def of_fit(fit: "Fit") -> Summary:
+    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes, *_failures(fit)]
+    fitted = np.flatnonzero(np.isfinite(fit.estimates.loglik))
+    if len(fitted):
+        blocks += [*_networks(fit, fitted), *_moderation(fit, fitted)]
+    return Summary.of(blocks)
+
+
+def outcome(fit: "Fit") -> str:
+    fits, people = fit.glance(), len(fit.sample.people)
+    occasions = count(int(fit.estimates.n_obs.sum()), "answered occasion")
+    if people > 1 and not fit.pooled:
+        return f"{(fits['status'] == CONVERGED).sum():,} of {people:,} people converged; {occasions} in all."
+    first = fits.iloc[0]
+    who = f"Pooled over {count(int(fit.estimates.took_part.sum()), 'person', 'people')}; " if fit.pooled else ""
+    criteria = f"; -2 log L {-2 * first['loglik']:.2f}, AIC {first['aic']:.2f}, BIC {first['bic']:.2f}"
+    return f"{who}{occasions}, {count(first['n_params'], 'parameter')}: {first['status']}{criteria * bool(np.isfinite(first['loglik']))}."
+
+
+def _failures(fit: "Fit") -> Iterator[Block]:
+    fits = fit.glance()
+    failed = fits[fits["status"] != CONVERGED].groupby(["status", "message"], sort=False)["person"]
+    if failed.ngroups:
+        yield Heading("Problems")
+    for shown, ((status, message), people) in enumerate(failed):
+        if shown == _MOST_FAILURES:
+            yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."
+            return
+        who = "Pooled fit" if people.isna().any() else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
+        yield f"{who} ({status}): {message}"
+
+
+def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
+    """Base values may lie outside the data, so the network is shown where the moderators are."""
+    labels, sample = fit.model.derived_labels(), fit.sample
+    scenarios = [sample.typical_covariates(moderator, fit.spread) for moderator in sample.moderators]
+    yield Heading("Network" if len(fitted) == 1 else "Network (means: median over people)" if fit.pooled else "Network (median over people)")
+    yield _LEGEND + " Other moderators stand at their mean." * (len(scenarios) > 1)
+    for scenario in scenarios or [{"estimate": fit.spread.mean}]:
+        columns = {name: _median_at(fit, covariates) for name, covariates in scenario.items()}
+        yield pd.DataFrame(columns, [label.name for label in labels]).map(number)
+
+
+def _median_at(fit: "Fit", covariates: Float[np.ndarray, "term person"]) -> np.ndarray:
+    values = plug_in(lambda reported, people: fit.model.derived(reported, covariates[:, people]), fit.estimates)
+    return pd.DataFrame(values).median().to_numpy()
+
+
+def _moderation(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
+    labels = fit.model.table.labels
+    rows = [row for row, label in enumerate(labels) if label.moderator is not None]
+    if not rows:
+        return
+    people = fitted[:1] if fit.pooled else fitted
+    values, errors = fit.estimates.values[people][:, rows], standard_errors(fit.estimates.root)[people][:, rows]
+    p = wald.p_values(values, errors)
+    yield Heading("Moderation: change per unit of the moderator")
+    if len(people) == 1:
+        lower, upper = wald.limits(values[0], errors[0], 0.95).values()
+        columns = {"estimate": values[0], "se": errors[0], "95% lower": lower, "95% upper": upper}
+        extra = {"p": [p_value(value) for value in p[0]]}
+    else:
+        yield f"Over {len(people):,} people. The last two columns count people with p < .05, without adjustment."
+        columns = dict(zip(["median", "lower quartile", "upper quartile"], np.quantile(values, [0.5, 0.25, 0.75], axis=0), strict=True))
+        extra = {name: ((p < 0.05) & (sign * values > 0)).sum(0) for name, sign in [("negative", -1), ("positive", 1)]}
+    yield pd.DataFrame(columns, [labels[row].name for row in rows]).map(number).assign(**extra)

@@ -1,0 +1,62 @@
+"""Gives arrays their labels back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.parameters import Label
+
+
+def label_frame(labels: Sequence[Label]) -> pd.DataFrame:
+    return pd.DataFrame(labels, columns=Label._fields).astype(dict.fromkeys(Label._fields, "str") | {"lag": "Int64"})
+
+
+def person_column(people: pd.Index, codes: np.ndarray) -> pd.api.extensions.ExtensionArray:
+    """Code -1 is a row about everyone, which has no person."""
+    names = pd.Series(people)
+    return (names.convert_dtypes() if (codes < 0).any() and names.dtype != "str" else names).array.take(codes, allow_fill=True)
+
+
+def long_table(
+    people: pd.Index,
+    labels: Sequence[Label],
+    numbers: dict[str, Float[np.ndarray, "person row"]],
+    shared: Bool[np.ndarray, "row"],
+    representative: int,
+) -> pd.DataFrame:
+    """A row per person and label. `shared` labels come first and once, with the `representative` person's numbers."""
+    common, own = np.flatnonzero(shared), np.flatnonzero(~shared)
+    rows = np.concatenate([common, np.tile(own, len(people))])
+    codes = np.concatenate([np.full(len(common), -1), np.arange(len(people)).repeat(len(own))])
+    sources = np.where(codes < 0, representative, codes)
+    table = label_frame(labels).take(rows).reset_index(drop=True)
+    table.insert(0, "person", person_column(people, codes))
+    return table.assign(**{name: values[sources, rows] for name, values in numbers.items()})
+
+
+def values_from(table: pd.DataFrame, labels: Sequence[Label], people: pd.Index) -> Float[np.ndarray, "person row"]:
+    """The inverse of `long_table` for the estimates. Rows without a person hold for everyone."""
+    keys = list(Label._fields)
+    if absent := {*keys, "estimate"} - set(table.columns):
+        raise InputError(f"The table of parameters lacks the columns {sorted(absent)}; it should look like fit.tidy().")
+    wanted = label_frame(labels)
+    given = table.astype(wanted.dtypes.to_dict()).merge(wanted.reset_index(names="row"), how="left", on=keys)
+    if given["row"].isna().any():
+        raise InputError(f"The model has no parameter {given[given['row'].isna()].iloc[0][keys].dropna().to_dict()}.")
+    person = given["person"] if "person" in given else pd.Series(pd.NA, given.index)
+    everyone, owner = person.isna().to_numpy(), people.get_indexer(person.dropna())
+    rows, estimates = given["row"].to_numpy(int), given["estimate"].to_numpy(float)
+    values, supplied = np.zeros((len(people), len(labels))), np.zeros((len(people), len(labels)), bool)
+    own = owner[owner >= 0], rows[~everyone][owner >= 0]
+    values[:, rows[everyone]], values[own] = estimates[everyone], estimates[~everyone][owner >= 0]
+    supplied[:, rows[everyone]] = supplied[own] = True
+    if not supplied.all():
+        who, row = np.argwhere(~supplied)[0]
+        raise InputError(
+            f"The table has no value of {labels[row].name!r} for person {people[who]}. "
+            "Drop its person column to give everyone the same values."
+        )
+    return values

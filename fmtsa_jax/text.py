@@ -1,0 +1,67 @@
+"""Summaries that read well in a terminal and in a notebook."""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+Block = Heading | str | pd.DataFrame
+
+
+class Summary(str):
+    """Plain text that also knows its headings, paragraphs and tables, and so can show itself as HTML."""
+
+    blocks: tuple[Block, ...] = ()
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block]) -> Self:
+        blocks = tuple(blocks)
+        summary = cls("\n".join(map(_as_text, blocks)).strip("\n"))
+        summary.blocks = blocks
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        # The classes keep notebooks from reading a column name with dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_as_html, self.blocks))}</div>'
+
+
+def number(value: float, digits: int = 3) -> str:
+    """About `digits` significant digits, without an exponent at ordinary sizes."""
+    if not math.isfinite(value):
+        return "-"
+    if value != 0 and not 1e-5 <= abs(value) < 1e9:
+        return f"{value:.{digits - 1}e}"
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value) or 1)))}f}"
+
+
+def p_value(value: float) -> str:
+    return "-" if math.isnan(value) else "<.001" if value < 0.001 else f"{value:.3f}".removeprefix("0")
+
+
+def count(amount: int, singular: str, plural: str | None = None) -> str:
+    return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
+
+
+def _as_text(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"\n{block.text}\n{'-' * len(block.text)}"
+    if isinstance(block, str):
+        return textwrap.fill(block, 110, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
+    return block.to_string()
+
+
+def _as_html(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h4>{html.escape(block.text)}</h4>"
+    return f"<p>{html.escape(block)}</p>" if isinstance(block, str) else block.to_html(border=0)
