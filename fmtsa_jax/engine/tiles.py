@@ -103,7 +103,9 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
     items, steps = dynamics.items, tile.length.max()
 
     def load(time: Array | int) -> Array:
-        return rows.at[:, jnp.where(time < tile.length, tile.first + time, tile.first)].get(mode="promise_in_bounds")
+        row = jnp.where(time < tile.length, tile.first + time, tile.first)
+        # Indexing the flat array keeps the lanes adjacent in memory.
+        return rows.ravel().at[row[None] + rows.shape[1] * jnp.arange(len(rows))[:, None]].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def begin(vectors: Array) -> tuple[Any, Gaussian]:
         arrays, starts = dynamics.unpack(vectors)
