@@ -1,7 +1,8 @@
 """Coverage of 95% Wald intervals for moderation effects, when the moderator is unknown at unanswered beeps.
 
 Each person has 121 days of 5 beeps, 79% answered. The moderator shifts the first variable's level by 1 SD, raises
-its autoregression by 0.4 and doubles its innovation variance. Usage: python benchmarks/interval_coverage.py [--people 2000]
+its autoregression by 0.4 and doubles its innovation variance.
+Usage: python benchmarks/interval_coverage.py [--people 2000]
 """
 
 import argparse
@@ -38,7 +39,9 @@ def condition(form, kind, nights, people, seed):
     answers = workload.draw(TRUTH, values, rng, form, restart=mornings if nights == "breaks" else None)
     frame = workload.beep_frame(answers, values, rng.random(values.shape) < COMPLIANCE, day_length)
     diary = fm.Diary(frame, person="id", day="day", beep="beep", night=workload.NIGHT if nights == "bridged" else None)
-    slopes = fm.ModeratedVAR(workload.names(2), moderators=["x"], form=form).fit(diary).tidy().dropna(subset="moderator")
+    slopes = (
+        fm.ModeratedVAR(workload.names(2), moderators=["x"], form=form).fit(diary).tidy().dropna(subset="moderator")
+    )
     lower, upper = (slopes[limit].to_numpy().reshape(people, -1) for limit in ("lower", "upper"))
     covered = 100 * ((lower <= SLOPES) & (upper >= SLOPES)).mean(0)  # a failed fit counts as a miss
     return {
@@ -59,5 +62,9 @@ if __name__ == "__main__":
     parser.add_argument("--people", type=int, default=2000)
     people = parser.parse_args().people
     warnings.simplefilter("ignore", fm.FitWarning)
-    grid = itertools.product(["mean", "intercept"], ["independent", "autocorrelated", "before/after"], ["bridged", "breaks"])
-    print(pd.DataFrame([condition(*cell, people, seed) for seed, cell in enumerate(grid)]).round(1).to_string(index=False))
+    grid = itertools.product(
+        ["mean", "intercept"], ["independent", "autocorrelated", "before/after"], ["bridged", "breaks"]
+    )
+    print(
+        pd.DataFrame([condition(*cell, people, seed) for seed, cell in enumerate(grid)]).round(1).to_string(index=False)
+    )

@@ -98,12 +98,18 @@ class _Moderated(MLEModel):
 
 
 def statsmodels(answers, moderator):
-    fits = [_Moderated(*one).fit(least_squares(*one), disp=False, maxiter=200) for one in zip(answers, moderator, strict=True)]
+    fits = [
+        _Moderated(*one).fit(least_squares(*one), disp=False, maxiter=200)
+        for one in zip(answers, moderator, strict=True)
+    ]
     return np.array([fit.params for fit in fits]), np.array([fit.bse for fit in fits])
 
 
 def has_openmx():
-    return bool(shutil.which("Rscript")) and not subprocess.run(["Rscript", "-e", "library(OpenMx)"], capture_output=True).returncode
+    return (
+        bool(shutil.which("Rscript"))
+        and not subprocess.run(["Rscript", "-e", "library(OpenMx)"], capture_output=True).returncode
+    )
 
 
 def openmx(csv, *steps):

@@ -37,10 +37,13 @@ def against_peers(people, items):
     ours, fit = seconds(fitter(answers, moderator))
     ours, table = ours / people, fit.tidy()
     estimates, errors = (table[column].to_numpy().reshape(people, -1) for column in ("estimate", "se"))
-    print(f"fmtsa_jax     {ours * 1e3:9.2f} ms a person; {fit.glance()['status'].eq('converged').sum()} of {people} converged")
+    converged = fit.glance()["status"].eq("converged").sum()
+    print(f"fmtsa_jax     {ours * 1e3:9.2f} ms a person; {converged} of {people} converged")
 
     def report(name, each, gap):
-        print(f"{name:13} {each * 1e3:9.2f} ms a person; {each / ours:6.0f}x; estimates within {gap:.3f} SE", flush=True)
+        print(
+            f"{name:13} {each * 1e3:9.2f} ms a person; {each / ours:6.0f}x; estimates within {gap:.3f} SE", flush=True
+        )
 
     for name, peer, count in [("textbook JAX", peers.textbook_jax, 16), ("statsmodels", peers.statsmodels, 3)]:
         count = min(count, people)
@@ -61,8 +64,10 @@ def against_peers(people, items):
             return
         process, run, theirs = zip(*map(peers.openmx, files), strict=True)
         means = np.array(theirs)[:, :items]
-        report("OpenMx", np.mean(run), (abs(means - estimates[: len(files), :items]) / errors[: len(files), :items]).max())
-        print(f"OpenMx's whole process for one person: {np.median(process):.2f} s; ours takes {whole / np.median(process):.0%} of it")
+        report(
+            "OpenMx", np.mean(run), (abs(means - estimates[: len(files), :items]) / errors[: len(files), :items]).max()
+        )
+        print(f"OpenMx's whole process: {np.median(process):.2f} s; ours takes {whole / np.median(process):.0%} of it")
 
 
 def memory(people, items):
@@ -70,7 +75,7 @@ def memory(people, items):
     begun = time.perf_counter()
     converged = task().glance()["status"].eq("converged").sum()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{converged} of {people} converged in {time.perf_counter() - begun:.1f} s, cold; peak memory {peak / 1e9:.2f} GB")
+    print(f"{converged} of {people} converged in {time.perf_counter() - begun:.1f} s, cold; peak {peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

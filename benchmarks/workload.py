@@ -62,7 +62,9 @@ def long_frame(answers, moderator):
     """A row per person and occasion, with the moderator in `x`."""
     people, occasions, items = answers.shape
     frame = pd.DataFrame(answers.reshape(-1, items), columns=names(items))
-    return frame.assign(x=moderator.ravel(), id=np.arange(people).repeat(occasions), t=np.tile(np.arange(occasions), people))
+    return frame.assign(
+        x=moderator.ravel(), id=np.arange(people).repeat(occasions), t=np.tile(np.arange(occasions), people)
+    )
 
 
 def beep_frame(answers, moderator, answered, day_length=BEEPS + NIGHT):

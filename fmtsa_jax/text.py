@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ class Heading(NamedTuple):
     text: str
 
 
-Block = Heading | str | pd.DataFrame
+Block: TypeAlias = Heading | str | pd.DataFrame
 
 
 class Summary(str):

@@ -45,7 +45,9 @@ class Dense:
             shocks.append(Gaussian(*(a[t] for a in system.restart_from)) if restarts else system.start)
             if restarts:
                 previous = np.eye(states, weights.shape[2], states * (2 * t + 2))
-            previous = weights[t] = full.transition[t] @ previous + np.eye(states, weights.shape[2], states * (2 * t + 1))
+            previous = weights[t] = full.transition[t] @ previous + np.eye(
+                states, weights.shape[2], states * (2 * t + 1)
+            )
         weights = weights.reshape(length * states, -1)
         loading = block_diag(*([np.eye(items, states)] * length if full.loading is None else full.loading))
         self.state_mean = weights @ np.concatenate([shock.mean for shock in shocks])

@@ -94,7 +94,9 @@ def test_what_a_masked_cell_holds_changes_neither_value_nor_gradient():
     answers, answered = rng.normal(size=(20, 2)), rng.random((20, 2)) > 0.3
     evaluate = jax.jit(jax.value_and_grad(engine.loglik))
     first, *others = (
-        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(evaluate(system, np.where(answered, answers, junk), answered))])
+        np.concatenate(
+            [np.ravel(leaf) for leaf in jax.tree.leaves(evaluate(system, np.where(answered, answers, junk), answered))]
+        )
         for junk in (0, -100, np.nan, np.inf)
     )
     assert np.isfinite(first).all()

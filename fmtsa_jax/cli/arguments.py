@@ -56,7 +56,9 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument("file", help="a diary in long format")
     _add(fit, "the diary", DIARY_FLAGS)
     _add(fit, "the model", {**MODEL_FLAGS, **FIT_FLAGS})
-    _add(fit, "the results", TABLE_FLAGS).add_argument("--out", type=Path, metavar="DIR", help="write estimates.csv and fits.csv there")
+    _add(fit, "the results", TABLE_FLAGS).add_argument(
+        "--out", type=Path, metavar="DIR", help="write estimates.csv and fits.csv there"
+    )
     return parser
 
 

@@ -8,6 +8,7 @@ import fmtsa_jax as fm
 from fmtsa_jax.cli import files
 from fmtsa_jax.cli.arguments import DIARY_FLAGS, FIT_FLAGS, MODEL_FLAGS, TABLE_FLAGS, as_flags, given
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.wald import critical_value
 
 _RESULTS = ("estimates.csv", "fits.csv")
 
@@ -23,6 +24,7 @@ def demo(arguments: Namespace) -> str:
 
 
 def fit(arguments: Namespace) -> str:
+    critical_value(getattr(arguments, "level", 0.95))  # a wrong level should not cost a whole fit
     files.prepare(arguments.out, _RESULTS, inputs=[Path(arguments.file)])
     diary = fm.Diary(arguments.file, **given(arguments, DIARY_FLAGS))
     model = fm.ModeratedVAR(**_model_options(given(arguments, MODEL_FLAGS)))
@@ -43,14 +45,18 @@ def _model_options(options: dict[str, Any]) -> dict[str, Any]:
     if "fixed" in options:
         options["fixed"] = _pairs("--fixed", options["fixed"])
     if rules := options.get("fill"):
-        options["fill"] = _number_or_text(rules[0]) if len(rules) == 1 and "=" not in rules[0] else _pairs("--fill", rules)
+        options["fill"] = (
+            _number_or_text(rules[0]) if len(rules) == 1 and "=" not in rules[0] else _pairs("--fill", rules)
+        )
     if "moderate" in options:
         options["moderate"] = _per_moderator(options["moderate"], options.get("moderators", []))
     return options
 
 
-def _per_moderator(choices: list[str], moderators: list[str]) -> list[str] | dict[str, list[str]]:
+def _per_moderator(choices: list[str], moderators: list[str]) -> dict[str, list[str]]:
     """A choice without a moderator's name in front holds for every moderator."""
+    if not moderators:
+        raise InputError("--moderate needs --moderators.")
     named: dict[str, list[str]] = {name: [] for name in moderators}
     for choice in choices:
         owners = [name for name in moderators if choice.casefold().startswith(f"{name.casefold()}:")]

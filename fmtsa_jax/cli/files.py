@@ -11,7 +11,7 @@ from fmtsa_jax.writing import replacing
 
 
 def prepare(folder: Path | None, names: Iterable[str], inputs: Iterable[Path]) -> None:
-    """Refuses, before any work is done, a folder that cannot take the results or in which they would replace an input."""
+    """Refuses, before any work, a folder that cannot take the results or where they would replace an input."""
     if folder is None:
         return
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())

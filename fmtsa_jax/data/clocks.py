@@ -67,7 +67,12 @@ class Beeps:
         if not self.has_beeps:
             return {"day": day, "dated": self.dated}
         awake = position < self.count
-        fields = {"day": day, "dated": self.dated, "beep": np.where(awake, position + self.first, -1), "scheduled": awake}
+        fields = {
+            "day": day,
+            "dated": self.dated,
+            "beep": np.where(awake, position + self.first, -1),
+            "scheduled": awake,
+        }
         return fields | ({"begins": opens | (position == 0)} if self.night is None else {})
 
 

@@ -24,7 +24,11 @@ def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[
     readings = {name: np.array([_day(text, name) for text in distinct]) for name in ([order] if order else DATE_ORDERS)}
     fitting = {name: days for name, days in readings.items() if not np.isnan(days).any()}
     # Two-digit years fit year-first too. That reading is a rival only if it makes the study shorter.
-    if len(fitting) > 1 and "ymd" in fitting and np.ptp(fitting["ymd"]) >= min(np.ptp(fitting.get(name, [0, np.inf])) for name in ("dmy", "mdy")):
+    if (
+        len(fitting) > 1
+        and "ymd" in fitting
+        and np.ptp(fitting["ymd"]) >= min(np.ptp(fitting.get(name, [0, np.inf])) for name in ("dmy", "mdy"))
+    ):
         del fitting["ymd"]
 
     def quote(wrong: np.ndarray) -> str:

@@ -28,7 +28,9 @@ class Diary:
         date_order: str | None = None,
     ) -> None:
         table = reading.load(source, person)
-        person, day, beep, occasion = (name and columns.find(name, table.columns) for name in (person, day, beep, occasion))
+        person, day, beep, occasion = (
+            name and columns.find(name, table.columns) for name in (person, day, beep, occasion)
+        )
         clock: clocks.Clock
         if (day is None) == (occasion is None):
             raise InputError("Say how time runs: day= and beep=, or occasion=.")

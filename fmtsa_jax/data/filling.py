@@ -26,7 +26,9 @@ def previous(values: Terms, grid: Grid) -> Terms:
     before, after = neighbours(known, grid.opens_period)
     source = np.where(before >= 0, before, after)
     filled = values.copy()
-    filled[:, ~known] = np.where(source >= 0, values[:, source], group_means(values, grid.person)[:, grid.person[~known]])
+    filled[:, ~known] = np.where(
+        source >= 0, values[:, source], group_means(values, grid.person)[:, grid.person[~known]]
+    )
     return filled
 
 
@@ -85,7 +87,9 @@ def _interpolate(values: Terms, person: Int[np.ndarray, "row"], opens: Bool[np.n
     return filled
 
 
-def _persistence(deviation: Terms, known: np.ndarray, person: np.ndarray, opens: np.ndarray) -> Float[np.ndarray, "person"]:
+def _persistence(
+    deviation: Terms, known: np.ndarray, person: np.ndarray, opens: np.ndarray
+) -> Float[np.ndarray, "person"]:
     """The r for which r^gap, summed over successive known values, matches their observed similarity."""
     people, rows = person[-1] + 1, np.flatnonzero(known)
     owner, seen = person[rows], deviation[:, rows]

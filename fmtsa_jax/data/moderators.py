@@ -32,7 +32,9 @@ class Moderator:
 
     @property
     def terms(self) -> tuple[str, ...]:
-        return tuple(f"{self.name}={level}" for level in self.levels[1:]) if self.kind == "categorical" else (self.name,)
+        return (
+            tuple(f"{self.name}={level}" for level in self.levels[1:]) if self.kind == "categorical" else (self.name,)
+        )
 
     def encode(self, value: Any) -> list[float]:
         if self.kind == "categorical":
@@ -89,7 +91,11 @@ def observe(diary: Diary, name: str, as_levels: set[str]) -> tuple[Moderator, Fl
         values = diary.numbers(base)[None]
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         continuous = ((values > low) & (values < high)).any()
-        moderator = Moderator(name, base, lag, "continuous") if continuous else Moderator(name, base, lag, "binary", (low, high))
+        moderator = (
+            Moderator(name, base, lag, "continuous")
+            if continuous
+            else Moderator(name, base, lag, "binary", (low, high))
+        )
     if lag:
         values = np.where(within(diary.grid.begins) >= lag, np.roll(values, lag, axis=1), np.nan)
     return moderator, values
@@ -101,7 +107,10 @@ def _holds_categories(column: pd.Series) -> bool:
         return True
     if pd.api.types.is_datetime64_any_dtype(column):
         raise InputError(f"{column.name!r} holds dates. For change over time, use the ready-made moderator 'trend'.")
-    return not columns.is_numeric(column) and np.isfinite(columns.try_numbers(column.drop_duplicates().dropna())).mean() < 0.5
+    return (
+        not columns.is_numeric(column)
+        and np.isfinite(columns.try_numbers(column.drop_duplicates().dropna())).mean() < 0.5
+    )
 
 
 def _categories(column: pd.Series) -> tuple[np.ndarray, tuple[Any, ...]]:
@@ -116,7 +125,7 @@ def _categories(column: pd.Series) -> tuple[np.ndarray, tuple[Any, ...]]:
             codes, levels = np.append(merged, -1)[codes], levels[np.unique(merged, return_index=True)[1]]
     if not 2 <= len(levels) <= MOST_LEVELS:
         raise InputError(
-            f"The categorical moderator {column.name!r} has {len(levels):,} distinct value(s); it needs 2 to {MOST_LEVELS}."
+            f"{column.name!r} is categorical with {len(levels):,} distinct value(s); it needs 2 to {MOST_LEVELS}."
         )
     return codes, tuple(level if isinstance(level, int | float) else str(level) for level in levels.tolist())
 

@@ -11,16 +11,13 @@ which holds the precision, the gain and the conditional covariance at once.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fmtsa_jax.engine.lanes import Matrix, Vector, identity, matmul, matvec, outer, pad, transpose
-
-# Unrolled sweeps fuse well, but the compiler recomputes each inside the next, which stops paying after a few.
-_UNROLLED_ITEMS = 3
 
 
 class Conditioned(NamedTuple):
@@ -64,7 +61,9 @@ def _condition_jvp(
     )
 
 
-def _condition(kept: int, cov: Matrix, surprise: Vector, answered: Vector) -> tuple[Conditioned, Matrix, Matrix, Vector]:
+def _condition(
+    kept: int, cov: Matrix, surprise: Vector, answered: Vector
+) -> tuple[Conditioned, Matrix, Matrix, Vector]:
     size, items = len(cov), len(surprise)
     swept, log_determinant = _sweep(cov, answered)
     unknown = (1 - pad(answered, size))[size - kept :]
@@ -80,17 +79,18 @@ def _sweep(cov: Matrix, answered: Vector) -> tuple[Matrix, Array]:
     """Sweeps the answered coordinates. The log determinant is not finite if their block is not positive definite."""
     positions = jnp.arange(len(cov)).reshape(-1, *[1] * (cov.ndim - 2))
 
-    def absorb(item: int | Array, carry: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
-        matrix, log_determinant = carry
-        own, weight = positions == item, answered[item]
-        variance = jnp.where(weight > 0, matrix[item, item], 1)
-        column = jnp.where(own, -1, matrix[item])
-        cleared = matrix * (1 - weight[None, None] * (own[:, None] | own[None]))
-        return cleared - outer(column * (weight / variance)[None], column), log_determinant + jnp.log(variance)
+    # The loop carries its next pivot, because XLA does not vectorise arithmetic that is fused with a run-time index.
+    # It is not unrolled, because XLA would then recompute each sweep inside every use of the next.
+    def pivot(matrix: Matrix, item: int | Array) -> tuple[Vector, Array, Array]:
+        item = jnp.minimum(item, len(answered) - 1)
+        return matrix[item], matrix[item, item], answered[item]
 
-    carry = cov, jnp.zeros_like(cov[0, 0])
-    if len(answered) > _UNROLLED_ITEMS:
-        return jax.lax.fori_loop(0, len(answered), absorb, carry)
-    for item in range(len(answered)):
-        carry = absorb(item, carry)
-    return carry
+    def absorb(item: Array, carry: Any) -> Any:
+        matrix, log_determinant, (row, variance, weight) = carry
+        own, variance = positions == item, jnp.where(weight > 0, variance, 1)
+        column = jnp.where(own, -1, row)
+        cleared = matrix * (1 - weight[None, None] * (own[:, None] | own[None]))
+        matrix = cleared - outer(column * (weight / variance)[None], column)
+        return matrix, log_determinant + jnp.log(variance), pivot(matrix, item + 1)
+
+    return jax.lax.fori_loop(0, len(answered), absorb, (cov, jnp.zeros_like(cov[0, 0]), pivot(cov, 0)))[:2]

@@ -56,4 +56,6 @@ def average(moments: Callable[[System], Gaussian], system: System, level: Gaussi
         return given.mean, given
 
     slopes, at_zero = jax.jacfwd(means, has_aux=True)(jnp.zeros_like(system.diffuse[0]))
-    return Gaussian(at_zero.mean + (slopes @ level.mean[..., None])[..., 0], at_zero.cov + slopes @ level.cov @ slopes.mT)
+    return Gaussian(
+        at_zero.mean + (slopes @ level.mean[..., None])[..., 0], at_zero.cov + slopes @ level.cov @ slopes.mT
+    )

@@ -17,7 +17,7 @@ Matrix: TypeAlias = Float[AnyArray, "row column *lanes"]
 Vector: TypeAlias = Float[AnyArray, "row *lanes"]
 
 # From this inner size on, one matrix product per lane beats broadcasting across the lanes.
-_DOT_SIZE = 9
+_DOT_SIZE = 17
 
 
 def matmul(left: Matrix, right: Matrix) -> Matrix:

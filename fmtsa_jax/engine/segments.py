@@ -30,7 +30,7 @@ def position_in_run(begins: Bool[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
 def ends_complete_stretch(
     answered: Bool[np.ndarray, "item row"], position: Int[np.ndarray, "row"], stretch: int
 ) -> Bool[np.ndarray, "row"]:
-    complete = answered.all(0)
+    complete = np.logical_and.reduce(answered)
     ends = complete & (position >= stretch - 1)
     for back in range(1, stretch):
         ends[back:] &= complete[:-back]

@@ -37,7 +37,9 @@ def _smooth_known(system: System, answers: Answers) -> Gaussian:
     def correct(predicted: Gaussian, slope: Occasion) -> Gaussian:
         pull = slope.state_intercept
         curvature = 2 * symmetrise(slope.innovation_cov) - outer(pull, pull)
-        return Gaussian(predicted.mean + matvec(predicted.cov, pull), predicted.cov + sandwich(predicted.cov, curvature))
+        return Gaussian(
+            predicted.mean + matvec(predicted.cov, pull), predicted.cov + sandwich(predicted.cov, curvature)
+        )
 
     slopes, predicted = jax.grad(total, has_aux=True)(system.occasions)
     return jax.vmap(correct)(predicted, slopes)

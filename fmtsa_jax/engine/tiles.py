@@ -68,7 +68,9 @@ def whole_system(
     start = _state_before(starts, dynamics.occasion(arrays, covariates[0]), jnp.array(True))
     if restart is None:
         return System(occasions, start)
-    return System(occasions, start, restart, jax.vmap(lambda row: _state_before(starts, row, jnp.array(False)))(occasions))
+    return System(
+        occasions, start, restart, jax.vmap(lambda row: _state_before(starts, row, jnp.array(False)))(occasions)
+    )
 
 
 def loglik_and_gradient(
@@ -105,7 +107,11 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
     def load(time: Array | int) -> Array:
         row = jnp.where(time < tile.length, tile.first + time, tile.first)
         # Indexing the flat array keeps the lanes adjacent in memory.
-        return rows.ravel().at[row[None] + rows.shape[1] * jnp.arange(len(rows))[:, None]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return (
+            rows.ravel()
+            .at[row[None] + rows.shape[1] * jnp.arange(len(rows))[:, None]]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
     def begin(vectors: Array) -> tuple[Any, Gaussian]:
         arrays, starts = dynamics.unpack(vectors)
@@ -122,7 +128,9 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
     # run time stops XLA from vectorising the arithmetic that it is fused with. The time is a vector for that reason.
     def forward(step: Array, carry: Any) -> Any:
         state, row, time, total, tape = carry
-        tape = jax.tree.map(lambda kept, new: jax.lax.dynamic_update_index_in_dim(kept, new, step, 0), tape, (state, row))
+        tape = jax.tree.map(
+            lambda kept, new: jax.lax.dynamic_update_index_in_dim(kept, new, step, 0), tape, (state, row)
+        )
         state, term = advance(arrays, state, row, time)
         return state, load(step + 1), time + 1, total + term, tape
 

@@ -58,7 +58,7 @@ def _attempt(problem: Problem, problems: np.ndarray, starts: np.ndarray) -> Opti
 
 def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
     names, failures = np.array([repr(name) for name in problem.names], object), {}
-    for row in np.flatnonzero((best.outcome != Outcome.MINIMUM) | best.held.any(1)):
+    for row in np.flatnonzero((best.outcome != Outcome.MINIMUM) | best.held.any(1)).tolist():
         outcome = best.outcome[row]
         if outcome == Outcome.MINIMUM:
             failure = Failure(
@@ -67,7 +67,7 @@ def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
                 "The other estimates hold it there; consider leaving it out of the model.",
             )
         elif outcome == Outcome.ABANDONED:
-            failure = problem.inspect(best.point[row, None], row[None])[0]
+            failure = problem.inspect(best.point[row, None], np.array([row]))[0]
         elif outcome == Outcome.FLAT:
             weight = abs(best.flattest[row])
             involved = np.argsort(-weight)[: (weight > 0.3 * weight.max()).sum()]
@@ -88,5 +88,5 @@ def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
                 "The likelihood could not be computed at any starting point. "
                 "Check that fixed values leave every covariance matrix positive definite.",
             )
-        failures[int(row)] = failure
+        failures[row] = failure
     return failures

@@ -33,7 +33,9 @@ def delta_method(
     def differentiate(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         people = fitted[chunk]
         moves = _STEP * estimates.root[people].transpose(1, 2, 0)
-        result = function(estimates.values[people].T[:, None] + np.concatenate([0 * moves[:, :1], moves, -moves], 1), people)
+        result = function(
+            estimates.values[people].T[:, None] + np.concatenate([0 * moves[:, :1], moves, -moves], 1), people
+        )
         slopes = (result[:, 1 : free + 1] - result[:, free + 1 :]) / (2 * _STEP)
         return result[:, 0].T, standard_errors(slopes.transpose(2, 0, 1))
 

@@ -72,7 +72,9 @@ def restrict(curvature: np.ndarray, held: np.ndarray) -> np.ndarray:
     return np.where(held[:, None] | held[..., None], np.eye(held.shape[1]), curvature)
 
 
-def descend(objective: Objective, search: Search, tolerance: np.ndarray | float, most_steps: int) -> Bool[np.ndarray, "row"]:
+def descend(
+    objective: Objective, search: Search, tolerance: np.ndarray | float, most_steps: int
+) -> Bool[np.ndarray, "row"]:
     """Moves `search` downhill by BFGS, and says which rows have settled.
 
     A row has settled when its squared distance from the minimum, in standard errors, is under `tolerance`.
@@ -97,9 +99,13 @@ def descend(objective: Objective, search: Search, tolerance: np.ndarray | float,
     return settled
 
 
-def _try_step(objective: Objective, now: Search, direction: np.ndarray, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _try_step(
+    objective: Objective, now: Search, direction: np.ndarray, length: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Takes the step where it helps. Also returns the factor by which to shorten it where it does not."""
-    room = np.where((direction < 0) & (now.point > now.lower), (now.lower - now.point) / direction * (1 + 1e-12), np.inf)
+    room = np.where(
+        (direction < 0) & (now.point > now.lower), (now.lower - now.point) / direction * (1 + 1e-12), np.inf
+    )
     reach = np.minimum(np.minimum(1, _LONGEST_STEP / abs(direction).max(1)), room.min(1))
     trial = np.maximum(now.point + (length * reach)[:, None] * direction, now.lower)
     value, gradient = evaluate(objective, trial, now.problem)
@@ -107,7 +113,11 @@ def _try_step(objective: Objective, now: Search, direction: np.ndarray, length: 
     promised, gained = -np.vecdot(now.gradient, step), now.value - value
     accepted = gained >= 1e-4 * promised - 1e-13 * (100 + abs(now.value))  # the last term is rounding error
     now.curvature[accepted] = _updated(now.curvature[accepted], step[accepted], (gradient - now.gradient)[accepted])
-    now.point[accepted], now.value[accepted], now.gradient[accepted] = trial[accepted], value[accepted], gradient[accepted]
+    now.point[accepted], now.value[accepted], now.gradient[accepted] = (
+        trial[accepted],
+        value[accepted],
+        gradient[accepted],
+    )
     return accepted, np.clip(np.nan_to_num(promised / (2 * (promised - gained))), 0.1, 0.5)
 
 

@@ -1,7 +1,7 @@
 """Sizes and compiler settings for the device that JAX uses."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ class Budget(NamedTuple):
     Attributes:
         rows: Grid rows of the people who are fitted together.
         lanes: Segments per compiled call.
-        tile_cells: Lanes per tile times the squared state size; on a CPU, what stays in the first-level cache.
+        tile_cells: Lanes per tile times the state size (up to 8); on a CPU, what stays in the cache.
         tape_bytes: The states that a tile keeps for its backward pass.
     """
 
@@ -24,11 +24,11 @@ class Budget(NamedTuple):
     tape_bytes: int
 
 
-_CPU = Budget(rows=2**17, lanes=2**13, tile_cells=2**10, tape_bytes=2**25)
-_ACCELERATOR = Budget(rows=2**22, lanes=2**18, tile_cells=2**18, tape_bytes=2**29)
+_CPU = Budget(rows=2**17, lanes=2**13, tile_cells=2**8, tape_bytes=2**25)
+_ACCELERATOR = Budget(rows=2**22, lanes=2**18, tile_cells=2**16, tape_bytes=2**29)
 
 # Full-width vectors, fewer copies in loops, and XLA's own code for small reductions instead of library calls.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -52,7 +52,7 @@ def round_up(size: int, least: int, factor: int = 4) -> int:
     return least
 
 
-def call(function: Callable[..., Any], static: tuple[Hashable, ...], *arrays: Any) -> Any:
+def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) -> Any:
     """Runs `function(*static, *arrays)`, compiled, in double precision whatever JAX's global flag says."""
     with jax.enable_x64(True):
         with _compiling:  # or every thread would compile its own copy
@@ -66,7 +66,7 @@ def put(array: Any) -> jax.Array:
 
 
 @lru_cache(maxsize=128)
-def _compile(function: Callable[..., Any], static: tuple[Hashable, ...], shapes: tuple[Any, ...]) -> Any:
+def _compile(function: Callable[..., Any], static: tuple[Any, ...], shapes: tuple[Any, ...]) -> Any:
     lowered = jax.jit(partial(function, *static)).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
     try:
         return lowered.compile(_CPU_OPTIONS if on_cpu() else None)

@@ -22,13 +22,17 @@ def person_seeds(people: Iterable[object], seed: int) -> Seeds:
     return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 2)
 
 
-def answers(dynamics: Dynamics, vectors: Float[np.ndarray, "person parameter"], series: Series, seeds: Seeds) -> Float[np.ndarray, "item row"]:
+def answers(
+    dynamics: Dynamics, vectors: Float[np.ndarray, "person parameter"], series: Series, seeds: Seeds
+) -> Float[np.ndarray, "item row"]:
     """New answers in the cells that are answered now."""
     return map_rows(_simulated, dynamics, vectors, series, seeds)
 
 
 def uniform(people: Ragged, seeds: Seeds) -> Float[np.ndarray, "row"]:
-    return np.concatenate([np.random.default_rng(seed).random(count) for seed, count in zip(seeds, people.counts, strict=True)])
+    return np.concatenate(
+        [np.random.default_rng(seed).random(count) for seed, count in zip(seeds, people.counts, strict=True)]
+    )
 
 
 def _simulated(system: engine.System, observed: Array, keys: Array) -> Array:

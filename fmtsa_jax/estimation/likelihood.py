@@ -30,7 +30,7 @@ class Likelihood:
         self._longest = device.round_up(pieces.length.max(initial=1), 2 * segments.SEGMENT_ROWS)
         self._lanes = device.round_up(self._people.counts.max(), budget.lanes)
         tape_per_lane = 8 * self._longest * (dynamics.states * (dynamics.states + 1) + channels)
-        widest = min(budget.tile_cells // max(8, dynamics.states**2), budget.tape_bytes // tape_per_lane)
+        widest = min(budget.tile_cells // min(max(2, dynamics.states), 8), budget.tape_bytes // tape_per_lane)
         few = len(owner) <= _NARROW_TILE
         self._width = _NARROW_TILE if few else device.round_up(widest // 2 + 1, _NARROW_TILE, 2)
 
@@ -56,4 +56,6 @@ class Likelihood:
         padded = np.zeros((self._most_points(points), points.shape[1]))
         padded[: len(points)] = points
         arrays = padded, lanes.reshape(len(lanes), -1, self._width), np.int32(-(-len(order) // self._width))
-        return device.call(tiles.loglik_and_gradient, (self._dynamics, self._longest), self._rows, *arrays)[: len(points)]
+        return device.call(tiles.loglik_and_gradient, (self._dynamics, self._longest), self._rows, *arrays)[
+            : len(points)
+        ]

@@ -75,7 +75,9 @@ def minimise(objective: Objective, search: Search, abandon: Callable[[np.ndarray
     return Optimum(search.point, search.value, root, search.held(), flattest, outcome)
 
 
-def _renew_curvature(objective: Objective, now: Search, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _renew_curvature(
+    objective: Objective, now: Search, expected: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Gives `now` its Hessian, made positive definite.
 
     Returns the smallest scaled eigenvalue, a root of the inverse, and the flattest direction.

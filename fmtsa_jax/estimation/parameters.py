@@ -66,7 +66,9 @@ class Affine(NamedTuple):
     matrix: Float[np.ndarray, "person to from"]
     offset: Float[np.ndarray, "person to"]
 
-    def __call__(self, points: Float[np.ndarray, "person from"], people: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def __call__(
+        self, points: Float[np.ndarray, "person from"], people: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
         return (self.matrix[people] @ points[..., None])[..., 0] + self.offset[people]
 
 
@@ -97,7 +99,9 @@ class Coordinates(NamedTuple):
         )
 
     def nearest(
-        self, internal: Float[np.ndarray, "person guess internal"], information: Float[np.ndarray, "person internal internal"]
+        self,
+        internal: Float[np.ndarray, "person guess internal"],
+        information: Float[np.ndarray, "person internal internal"],
     ) -> tuple[Float[np.ndarray, "person guess free"], Float[np.ndarray, "person free free"]]:
         """The points closest to unconstrained guesses in the metric of `information`, and that metric here."""
         weighted = self.internal.matrix.mT @ information

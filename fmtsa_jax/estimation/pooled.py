@@ -19,8 +19,10 @@ from fmtsa_jax.estimation.series import Series
 
 def fit_pooled(model: Model, series: Series, progress: bool = False) -> Estimates:
     estimates = Estimates.blank(model.table, series.occasions_answered())
-    unanswered = series.people.total(np.concatenate([series.answered, ~np.isnan(series.covariates)]) & series.counted) == 0
-    for person in np.flatnonzero(unanswered.any(0)):
+    unanswered = (
+        series.people.total(np.concatenate([series.answered, ~np.isnan(series.covariates)]) & series.counted) == 0
+    )
+    for person in np.flatnonzero(unanswered.any(0)).tolist():
         name = (*model.variables, *model.terms)[unanswered[:, person].argmax()]
         estimates.record({person: Failure(TOO_LITTLE_DATA, f"Left out of the pooled fit: no values of {name!r}.")})
     estimates.took_part[:] = ~unanswered.any(0)
@@ -81,7 +83,9 @@ class Concentrated:
                 sums.append(np.append(value.sum(), gradient[:, 0, self.own :].sum(0)))
             return np.reshape(sums, (*shared.shape[:-1], -1))
 
-        total = sum(part for _, part in parallel.map_chunks(sum_over_people, list(np.arange(len(self.batches))[:, None])))
+        total = sum(
+            part for _, part in parallel.map_chunks(sum_over_people, list(np.arange(len(self.batches))[:, None]))
+        )
         return total[..., 0], total[..., 1:]  # type: ignore[index]
 
     def best_points(self, batch: Batch, shared: Float[np.ndarray, "shared"]) -> Float[np.ndarray, "person free"]:
@@ -93,7 +97,11 @@ class Concentrated:
 
     def inspect(self, shared: np.ndarray, _: np.ndarray) -> dict[int, Failure]:
         internal = self.coordinates.internal(np.pad(shared, [(0, 0), (self.own, 0)]))
-        return {row: failure for row, one in enumerate(internal) for failure in self.model.inspect(one[None], self.merged).values()}
+        return {
+            row: failure
+            for row, one in enumerate(internal)
+            for failure in self.model.inspect(one[None], self.merged).values()
+        }
 
     def person_results(self, batch: Batch, shared: np.ndarray, shared_root: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each person's point, objective value and covariance root, by the block inverse of the joint Hessian."""

@@ -31,7 +31,9 @@ class Ragged:
         chosen = Ragged(self.counts[groups])
         return np.arange(chosen.counts.sum()) + chosen.spread(self.starts[groups] - chosen.starts)
 
-    def reduce(self, how: np.ufunc, values: Shaped[np.ndarray, "... row"], empty: float) -> Shaped[np.ndarray, "... group"]:
+    def reduce(
+        self, how: np.ufunc, values: Shaped[np.ndarray, "... row"], empty: float
+    ) -> Shaped[np.ndarray, "... group"]:
         result = np.full((*values.shape[:-1], len(self.counts)), empty, np.result_type(values, empty))
         filled = self.counts > 0
         result[..., filled] = how.reduceat(values, self.starts[filled], axis=-1, dtype=result.dtype)
@@ -92,13 +94,21 @@ class Series:
     def answered(self) -> Bool[np.ndarray, "item row"]:
         return ~np.isnan(self.answers)
 
+    @cached_property
+    def any_answered(self) -> Bool[np.ndarray, "row"]:
+        return np.logical_or.reduce(self.answered)
+
+    @cached_property
+    def all_answered(self) -> Bool[np.ndarray, "row"]:
+        return np.logical_and.reduce(self.answered)
+
     def occasions_answered(self) -> Int[np.ndarray, "person"]:
-        return self.people.total(self.answered.any(0) & self.counted)
+        return self.people.total(self.any_answered & self.counted)
 
     def take(self, people: Int[np.ndarray, "chosen"]) -> "Series":
         rows = self.people.rows_of(people)
-        arrays = (array.take(rows, axis=-1) for array in (self.answers, self.covariates, self.begins, self.counted))
-        return Series(*arrays, Ragged(self.people.counts[people]))  # type: ignore[call-arg]
+        answers, covariates = self.answers.take(rows, axis=1), self.covariates.take(rows, axis=1)
+        return Series(answers, covariates, self.begins[rows], self.counted[rows], Ragged(self.people.counts[people]))
 
     def units(self) -> Units:
         columns = []

@@ -39,4 +39,6 @@ def example_diary(people: int = 12, days: int = 120, seed: int = 0) -> Diary:
     design["alone"] = (alone.random(len(design)) < 0.6).astype(float)
     design["sleep"] = sleep.normal(60, 12, people * days).round().repeat(5)
     diary = Diary(design, person="person", day="day", beep="beep", night=3)
-    return ModeratedVAR(["cheerful", "down"], moderators=["alone"]).simulate(TRUE_VALUES, diary, compliance=0.8, seed=seed)
+    return ModeratedVAR(["cheerful", "down"], moderators=["alone"]).simulate(
+        TRUE_VALUES, diary, compliance=0.8, seed=seed
+    )

@@ -45,11 +45,16 @@ class Fit:
         return fit
 
     def tidy(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
-        """A row per person and parameter. Rows with a moderator are its slopes; the others are values at moderator 0."""
+        """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0."""
         require_choice("ci", ci, ["wald"])
         table, values = self.model.table, self.estimates.values
         errors = standard_errors(self.estimates.root)
-        numbers = {"estimate": values, "se": errors, **wald.limits(values, errors, level), "p": wald.p_values(values, errors)}
+        numbers = {
+            "estimate": values,
+            "se": errors,
+            **wald.limits(values, errors, level),
+            "p": wald.p_values(values, errors),
+        }
         return self._long_table(table.labels, numbers, table.personal)
 
     def glance(self) -> pd.DataFrame:
@@ -113,8 +118,12 @@ class Fit:
         personal = np.array([label.block in ("mean", "intercept") for label in labels])
         return self._long_table(labels, numbers, personal).drop(columns="moderator")
 
-    def _long_table(self, labels: tuple[Label, ...], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]) -> pd.DataFrame:
-        return tables.long_table(self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax()))
+    def _long_table(
+        self, labels: tuple[Label, ...], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]
+    ) -> pd.DataFrame:
+        return tables.long_table(
+            self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax())
+        )
 
     def _warning(self) -> str:
         fits = self.glance()

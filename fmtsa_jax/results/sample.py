@@ -45,9 +45,11 @@ class Sample:
         answers = np.stack([diary.numbers(name) for name in variables])
         covariates = np.concatenate([answers[:0], *(moderator.values for moderator in encoded)])
         series = Series(answers, covariates, grid.begins, np.ones(len(grid), bool), Ragged(grid.lengths))
-        answered = series.answered.any(0)
+        answered = series.any_answered
         filled = [_fill_note(moderator, answered) for moderator in encoded if not moderator.known.all()]
-        return cls(grid.people, tuple(moderator.moderator for moderator in encoded), (*diary.notes, *filled), series, diary)
+        return cls(
+            grid.people, tuple(moderator.moderator for moderator in encoded), (*diary.notes, *filled), series, diary
+        )
 
     @property
     def has_breaks(self) -> bool:
@@ -58,14 +60,17 @@ class Sample:
 
     @cached_property
     def spread(self) -> Spread:
-        rows, occasions = self.series.people.where(self.series.answered.any(0))
+        rows, occasions = self.series.people.where(self.series.any_answered)
         values = self.series.covariates.take(rows, axis=1)
         low, high = (occasions.reduce(how, values, np.nan) for how in (np.minimum, np.maximum))
         return Spread(low, high, *occasions.moments(values))
 
     def term_slices(self) -> dict[Moderator, slice]:
         ends = np.cumsum([len(moderator.terms) for moderator in self.moderators], dtype=int)
-        return {moderator: slice(end - len(moderator.terms), end) for moderator, end in zip(self.moderators, ends, strict=True)}
+        return {
+            moderator: slice(end - len(moderator.terms), end)
+            for moderator, end in zip(self.moderators, ends, strict=True)
+        }
 
     def covariates_at(self, values: Mapping[str, Any], spread: Spread) -> Float[np.ndarray, "term person"]:
         """Moderators that `values` leaves out stand at their mean."""
@@ -84,8 +89,9 @@ class Sample:
         """One moderator's levels, or its mean and one SD either side within its range; the others at their mean."""
         if moderator.kind != "continuous":
             return {
-                f"{moderator.name} = {level:g}" if moderator.kind == "binary" else f"{moderator.name} = {level}":
-                self.covariates_at({moderator.name: level}, spread)
+                f"{moderator.name} = {level:g}"
+                if moderator.kind == "binary"
+                else f"{moderator.name} = {level}": self.covariates_at({moderator.name: level}, spread)
                 for level in moderator.levels
             }
         term, scenarios = self.term_slices()[moderator].start, {}
@@ -93,7 +99,8 @@ class Sample:
             covariates = spread.mean.copy()
             values = covariates[term] = np.clip(spread.mean + sds * spread.sd, spread.low, spread.high)[term]
             if np.ptp(values) == 0:  # one value serves everyone
-                name = f"= {number(values[0])} ({'min' if values[0] == spread.low[term, 0] else 'max' if values[0] == spread.high[term, 0] else name})"
+                ends = {spread.low[term, 0]: "min", spread.high[term, 0]: "max"}
+                name = f"= {number(values[0])} ({ends.get(values[0], name)})"
             scenarios[f"{moderator.name} {name}"] = covariates
         return scenarios
 

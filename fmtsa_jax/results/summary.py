@@ -37,7 +37,8 @@ def outcome(fit: "Fit") -> str:
     first = fits.iloc[0]
     who = f"Pooled over {count(int(fit.estimates.took_part.sum()), 'person', 'people')}; " if fit.pooled else ""
     criteria = f"; -2 log L {-2 * first['loglik']:.2f}, AIC {first['aic']:.2f}, BIC {first['bic']:.2f}"
-    return f"{who}{occasions}, {count(first['n_params'], 'parameter')}: {first['status']}{criteria * bool(np.isfinite(first['loglik']))}."
+    size = f"{who}{occasions}, {count(first['n_params'], 'parameter')}"
+    return f"{size}: {first['status']}{criteria if np.isfinite(first['loglik']) else ''}."
 
 
 def _failures(fit: "Fit") -> Iterator[Block]:
@@ -49,7 +50,11 @@ def _failures(fit: "Fit") -> Iterator[Block]:
         if shown == _MOST_FAILURES:
             yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."
             return
-        who = "Pooled fit" if people.isna().any() else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
+        who = (
+            "Pooled fit"
+            if people.isna().any()
+            else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
+        )
         yield f"{who} ({status}): {message}"
 
 
@@ -57,7 +62,13 @@ def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
     """Base values may lie outside the data, so the network is shown where the moderators are."""
     labels, sample = fit.model.derived_labels(), fit.sample
     scenarios = [sample.typical_covariates(moderator, fit.spread) for moderator in sample.moderators]
-    yield Heading("Network" if len(fitted) == 1 else "Network (means: median over people)" if fit.pooled else "Network (median over people)")
+    yield Heading(
+        "Network"
+        if len(fitted) == 1
+        else "Network (means: median over people)"
+        if fit.pooled
+        else "Network (median over people)"
+    )
     yield _LEGEND + " Other moderators stand at their mean." * (len(scenarios) > 1)
     for scenario in scenarios or [{"estimate": fit.spread.mean}]:
         columns = {name: _median_at(fit, covariates) for name, covariates in scenario.items()}
@@ -84,6 +95,12 @@ def _moderation(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
         extra = {"p": [p_value(value) for value in p[0]]}
     else:
         yield f"Over {len(people):,} people. The last two columns count people with p < .05, without adjustment."
-        columns = dict(zip(["median", "lower quartile", "upper quartile"], np.quantile(values, [0.5, 0.25, 0.75], axis=0), strict=True))
+        columns = dict(
+            zip(
+                ["median", "lower quartile", "upper quartile"],
+                np.quantile(values, [0.5, 0.25, 0.75], axis=0),
+                strict=True,
+            )
+        )
         extra = {name: ((p < 0.05) & (sign * values > 0)).sum(0) for name, sign in [("negative", -1), ("positive", 1)]}
     yield pd.DataFrame(columns, [labels[row].name for row in rows]).map(number).assign(**extra)

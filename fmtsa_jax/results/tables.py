@@ -17,7 +17,9 @@ def label_frame(labels: Sequence[Label]) -> pd.DataFrame:
 def person_column(people: pd.Index, codes: np.ndarray) -> pd.api.extensions.ExtensionArray:
     """Code -1 is a row about everyone, which has no person."""
     names = pd.Series(people)
-    return (names.convert_dtypes() if (codes < 0).any() and names.dtype != "str" else names).array.take(codes, allow_fill=True)
+    return (names.convert_dtypes() if (codes < 0).any() and names.dtype != "str" else names).array.take(
+        codes, allow_fill=True
+    )
 
 
 def long_table(

@@ -70,7 +70,7 @@ class BoundVAR:
         return earlier > series.people.spread(earlier[series.people.starts])
 
     def screen(self, series: Series) -> dict[int, Failure]:
-        """Each term needs a pair for every free coefficient of an equation, and one for every free innovation variance."""
+        """Each term needs a pair for every free coefficient of an equation and every free innovation variance."""
         index, free = self.dynamics.cells.index, np.zeros(self._present.shape, bool)
         free.flat[self._positions[self.table.leaders]] = True
         coefficients = (free[:, index.level] + free[:, index.lag].sum(2)).max(1)
@@ -83,7 +83,7 @@ class BoundVAR:
     def constants(self, standardised: Series, units: Units) -> Float[np.ndarray, "person constant"]:
         """The opening state, then the data's moments, which stand in where no stationary distribution exists."""
         items, in_levels, initial = self.dynamics.items, self.options.form == "intercept", self.options.initial
-        rows, complete = standardised.people.where(standardised.answered.all(0))
+        rows, complete = standardised.people.where(standardised.all_answered)
         answers, counts = standardised.answers.take(rows, axis=1), complete.counts[:, None, None]
         cov = complete.gram(answers - complete.spread(complete.total(answers)) / complete.spread(complete.counts))
         moments = np.zeros((len(standardised), 2, 1 + items, items))

@@ -26,20 +26,22 @@ def screen(
     needs: Float[np.ndarray, "term"],
 ) -> dict[int, Failure]:
     """`needs` holds the pairs that the base, and each moderator term, require. A person's first problem is kept."""
-    answered = series.answered.any(0)
+    answered = series.any_answered
     rows, occasions = series.people.where(answered)
     answers, covariates = series.answers.take(rows, axis=1), series.covariates.take(rows, axis=1)
     findings = [
         *_too_few_pairs(series, answered, dynamics.cells.lags, int(needs.sum())),
         *_thin_variables(answers, occasions, variables, int(needs.sum())),
         *_thin_moderators(covariates, occasions, terms, needs),
-        *_copies(answers, series.people.where(series.answered.all(0))[1], variables, "variables"),
+        *_copies(answers, series.people.where(series.all_answered)[1], variables, "variables"),
         *_copies(covariates, occasions, terms, "moderators"),
     ]
     return dict(reversed(findings))
 
 
-def inspect(dynamics: VarDynamics, internal: np.ndarray, series: Series, variables: Sequence[str]) -> dict[int, Failure]:
+def inspect(
+    dynamics: VarDynamics, internal: np.ndarray, series: Series, variables: Sequence[str]
+) -> dict[int, Failure]:
     """Finds innovation covariances that are singular or indefinite at some occasion of the grid."""
     acting = list(dynamics.acting[2])
     grid = internal.reshape(len(internal), -1, len(dynamics.cells))[:, :, dynamics.cells.index.innovation]
@@ -61,25 +63,30 @@ def inspect(dynamics: VarDynamics, internal: np.ndarray, series: Series, variabl
         else "Check whether it is constant over a stretch of the series, or leave the innovations unmoderated."
     )
     return {
-        int(person): Failure(
+        person: Failure(
             BOUNDARY,
             f"The innovation variance of {variables[vanished[:, person].argmax()]!r}, given the other variables, "
             f"goes to zero at some occasions. {advice}",
         )
-        for person in np.flatnonzero(vanished.any(0))
+        for person in np.flatnonzero(vanished.any(0)).tolist()
     }
 
 
 def _too_few_pairs(series: Series, answered: Bool[np.ndarray, "row"], lags: int, needed: int) -> Findings:
     position = position_in_run(series.begins)
-    pairs = np.array([series.people.total(answered & np.roll(answered, lag) & (position >= lag)) for lag in range(1, lags + 1)])
-    for person in np.flatnonzero(pairs.min(0) < needed):
+    pairs = np.array(
+        [series.people.total(answered & np.roll(answered, lag) & (position >= lag)) for lag in range(1, lags + 1)]
+    )
+    for person in np.flatnonzero(pairs.min(0) < needed).tolist():
         lag = pairs[:, person].argmin() + 1
         kind = "adjacent answered occasions" if lag == 1 else f"answered occasions {lag} steps apart"
-        yield person, Failure(
-            TOO_LITTLE_DATA,
-            f"There are {pairs[lag - 1, person]} usable pairs of {kind}; this model needs at least {needed}. "
-            "Use fewer variables, lags or moderators, or fit with pooled=True.",
+        yield (
+            person,
+            Failure(
+                TOO_LITTLE_DATA,
+                f"There are {pairs[lag - 1, person]} usable pairs of {kind}; this model needs at least {needed}. "
+                "Use fewer variables, lags or moderators, or fit with pooled=True.",
+            ),
         )
 
 
@@ -102,10 +109,14 @@ def _thin_moderators(covariates: np.ndarray, occasions: Ragged, terms: Sequence[
         yield person, Failure(NO_VARIATION, f"{message} Leave it out, or fit with pooled=True.")
     rarest = np.minimum(*(occasions.total(covariates != occasions.spread(end)) for end in (low, high)))
     for term, person in zip(*np.nonzero(rarest < needs[1:, None]), strict=True):
-        yield person, Failure(
-            TOO_LITTLE_DATA,
-            f"The moderator {terms[term]!r} leaves its usual value at only {rarest[term, person]} answered occasions; "
-            f"its effects need at least {needs[1 + term]}. Moderate fewer parameters, or fit with pooled=True.",
+        yield (
+            person,
+            Failure(
+                TOO_LITTLE_DATA,
+                f"The moderator {terms[term]!r} leaves its usual value at only {rarest[term, person]} answered "
+                f"occasions; its effects need at least {needs[1 + term]}. "
+                "Moderate fewer parameters, or fit with pooled=True.",
+            ),
         )
 
 
@@ -118,9 +129,14 @@ def _copies(values: np.ndarray, groups: Ragged, names: Sequence[str], kind: str)
     sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))[..., None]
     usable = (groups.counts > 2 * len(values)) & (sd > 0).all((1, 2))
     eigenvalues, vectors = np.linalg.eigh((cov / sd / sd.mT)[usable])
-    for person, weights in zip(np.flatnonzero(usable)[eigenvalues[:, 0] < _COPY], vectors[eigenvalues[:, 0] < _COPY, :, 0], strict=True):
+    for person, weights in zip(
+        np.flatnonzero(usable)[eigenvalues[:, 0] < _COPY], vectors[eigenvalues[:, 0] < _COPY, :, 0], strict=True
+    ):
         involved = listing(repr(name) for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3)
-        yield person, Failure(NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out.")
+        yield (
+            person,
+            Failure(NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out."),
+        )
 
 
 def _unexplained(cov: Float[np.ndarray, "item item row"]) -> Float[np.ndarray, "item row"]:

@@ -16,7 +16,9 @@ def labels(dynamics: VarDynamics, variables: Sequence[str]) -> tuple[Label, ...]
     return (*implied, *cell_labels(variables, dynamics.cells, dynamics.form, "linear"))
 
 
-def quantities(dynamics: VarDynamics, values: Float[np.ndarray, "cell point person"]) -> Float[np.ndarray, "quantity point person"]:
+def quantities(
+    dynamics: VarDynamics, values: Float[np.ndarray, "cell point person"]
+) -> Float[np.ndarray, "quantity point person"]:
     items, blocks = dynamics.items, dynamics.cells.blocks(values)
     cov = links.covariance(dynamics.link, blocks.innovation)
     definite = np.linalg.eigvalsh(_lanes_first(np.nan_to_num(cov[:, :, 0], posinf=0, neginf=0)))[:, 0] > 0

@@ -59,11 +59,16 @@ class VarDynamics:
         if not arrays.innovation.slopes:
             arrays = arrays._replace(innovation=Moderated(links.covariance(self.link, arrays.innovation.base), ()))
         opening, fallback = map(self._repeated_over_lags, vector[size:].reshape(2, 1 + self.items, self.items, *lanes))
-        return arrays, Starts(None if self.stationary_opening else opening, None if self.has_breaks else fallback, fallback)
+        return arrays, Starts(
+            None if self.stationary_opening else opening, None if self.has_breaks else fallback, fallback
+        )
 
     def occasion(self, arrays: Blocks, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
         level, transition, innovation, error = (
-            sum((slope * jnp.broadcast_to(covariates[k], slope.shape) for k, slope in zip(acting, slopes, strict=True)), base)
+            sum(
+                (slope * jnp.broadcast_to(covariates[k], slope.shape) for k, slope in zip(acting, slopes, strict=True)),
+                base,
+            )
             for (base, slopes), acting in zip(arrays, self.acting, strict=True)
         )
         if arrays.innovation.slopes:

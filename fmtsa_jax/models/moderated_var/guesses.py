@@ -32,13 +32,17 @@ def guesses(dynamics: VarDynamics, series: Series) -> Guesses:
     points = np.stack([point, unmoderated, noise], 1)
     if len(index.error):
         # Least squares books the error as innovation, which also weakens the lagged effects.
-        variance = links.covariance(dynamics.link, np.moveaxis(points[:, :, 0, index.innovation], (0, 1), (2, 3))).diagonal()
+        variance = links.covariance(
+            dynamics.link, np.moveaxis(points[:, :, 0, index.innovation], (0, 1), (2, 3))
+        ).diagonal()
         share = np.array([0.25, 0.5, 0.1])[:, None]
         points[:, :, 0, index.error] = share * variance
         own = index.innovation.diagonal()
         points[:, :, 0, own] += -share / 2 * variance if dynamics.link == "linear" else np.log(1 - share / 2) / 2
         errors = (np.arange(terms)[:, None] * size + index.error).ravel()
-        information[:, errors, errors] = np.tile(series.occasions_answered()[:, None] / (4 * variance[:, 0] ** 2), terms)
+        information[:, errors, errors] = np.tile(
+            series.occasions_answered()[:, None] / (4 * variance[:, 0] ** 2), terms
+        )
     return Guesses(points.reshape(len(point), 3, -1), information)
 
 
@@ -51,7 +55,7 @@ class _LeastSquares:
         self.point = np.zeros((len(series), terms, size))
         self.information = np.zeros((len(series), terms * size, terms * size))
 
-        self.rows, self.answered = series.people.where(series.answered.any(0))
+        self.rows, self.answered = series.people.where(series.any_answered)
         self.design = np.concatenate([np.ones((1, len(self.rows))), series.covariates.take(self.rows, axis=1)])
         self.position = position_in_run(series.begins)[self.rows]
         self.paired, self.pairs = self.answered.where((np.diff(self.rows, prepend=-2) == 1) & (self.position > 0))
@@ -73,7 +77,10 @@ class _LeastSquares:
         on_grid = np.zeros_like(self.series.answers)
         on_grid[:, self.rows] = values
         lags = range(1, self.dynamics.cells.lags + 1)
-        lagged, cells = [on_grid.take(rows - lag, axis=1, mode="clip") * (position >= lag) for lag in lags], self.index.lag.T
+        lagged, cells = (
+            [on_grid.take(rows - lag, axis=1, mode="clip") * (position >= lag) for lag in lags],
+            self.index.lag.T,
+        )
         if self.dynamics.form == "intercept":
             lagged, cells = [np.ones((1, len(rows))), *lagged], np.concatenate([self.index.level[None], cells])
         regressors = (self.pair_design[:, None] * np.concatenate(lagged)).reshape(-1, len(rows))
@@ -96,7 +103,9 @@ class _LeastSquares:
         # No occasion's covariance may move so far that it loses definiteness, or that the step's linearity fails.
         reach = self.series.people.reduce(np.maximum, abs(self.series.covariates), 0).T
         largest = np.vecdot(np.sqrt(2 * abs(np.vecdot(slopes @ metric, slopes))), reach)
-        self.point[:, 1:, cells[left, right]] = slopes / np.maximum(largest / (0.9 if link == "linear" else 3), 1)[:, None, None]
+        self.point[:, 1:, cells[left, right]] = (
+            slopes / np.maximum(largest / (0.9 if link == "linear" else 3), 1)[:, None, None]
+        )
         self._add_information(cells[left, right], products.gram * self.surplus, metric)
 
     def _mean_information(self, gram: np.ndarray, cov: np.ndarray) -> None:
@@ -131,7 +140,9 @@ def _regress(groups: Ragged, regressors: np.ndarray, outcomes: np.ndarray, with_
     return Regression(coefficients, gram, outcomes)
 
 
-def _covariance_changes(link: str, values: np.ndarray, triangle: np.ndarray) -> Float[np.ndarray, "person cell item item"]:
+def _covariance_changes(
+    link: str, values: np.ndarray, triangle: np.ndarray
+) -> Float[np.ndarray, "person cell item item"]:
     """The derivative of the covariance matrix in each innovation cell."""
     moves = 1e-6 * (triangle[..., None] == np.arange(-1, triangle.max() + 1))
     moved = links.covariance(link, np.moveaxis(values, 0, -1)[:, :, None] + moves[..., None])

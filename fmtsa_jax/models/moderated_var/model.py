@@ -97,7 +97,9 @@ class ModeratedVAR:
             design: Where it already has a variable, that variable's empty cells stay empty.
             compliance: The chance that an occasion is answered. At the others the moderators are emptied too.
         """
-        return simulation.simulate(replace(self, initial="stationary"), parameters, require_diary(design), compliance, seed)
+        return simulation.simulate(
+            replace(self, initial="stationary"), parameters, require_diary(design), compliance, seed
+        )
 
     def bind(self, diary: Diary) -> tuple[BoundVAR, Sample]:
         """The model and the data as the estimation layer takes them."""
@@ -121,7 +123,9 @@ def _initial(initial: Any, size: int) -> Any:
         require_choice("initial", initial, ("data", "stationary", "diffuse"))
         return initial
     try:
-        mean, cov = (np.asarray(part, float).reshape(shape) for part, shape in zip(initial, [size, (size, size)], strict=True))
+        mean, cov = (
+            np.asarray(part, float).reshape(shape) for part, shape in zip(initial, [size, (size, size)], strict=True)
+        )
         valid = np.isfinite(mean).all() and np.allclose(cov, cov.T) and np.linalg.eigvalsh(cov)[0] >= -1e-12 * cov.max()
     except (TypeError, ValueError):
         valid = False

@@ -20,7 +20,7 @@ Selection = Sequence[str] | Mapping[str, Sequence[str]]
 def cell_labels(variables: Sequence[str], cells: Cells, form: str, link: str) -> list[Label]:
     labels = [Label(form, name) for name in variables]
     labels += [Label("lag", to, of, lag) for lag in range(1, cells.lags + 1) for to in variables for of in variables]
-    for row, column in zip(*np.tril_indices(cells.items), strict=True):
+    for row, column in np.argwhere(np.tri(cells.items)):
         block = "innovation" if link == "linear" else "innovation_log_sd" if row == column else "innovation_z"
         labels.append(Label(block, variables[row], variables[column]))
     return labels + [Label("error", name, name) for name in variables if cells.measurement_error]
@@ -45,7 +45,9 @@ class Names:
         return sorted(self._rows[_key(name)])
 
 
-def moderated_cells(labels: Sequence[Label], moderators: Sequence[Moderator], moderate: Selection) -> Bool[np.ndarray, "term cell"]:
+def moderated_cells(
+    labels: Sequence[Label], moderators: Sequence[Moderator], moderate: Selection
+) -> Bool[np.ndarray, "term cell"]:
     """Which cells exist for the base and for each moderator term."""
     names = Names([label for label in labels if label.block != "error"])
     rows = [np.ones(len(labels), bool)]

@@ -26,11 +26,15 @@ def simulate(
     if not 0 < compliance <= 1:
         raise InputError(f"compliance={compliance!r} must be above 0 and at most 1.")
     present = {columns.fold(name) for name in design.columns}
-    design = design.with_numbers({name: np.zeros(len(design.grid)) for name in options.variables if columns.fold(name) not in present})
+    design = design.with_numbers(
+        {name: np.zeros(len(design.grid)) for name in options.variables if columns.fold(name) not in present}
+    )
     model, sample = options.bind(design)
     series, people = sample.series, len(sample.people)
     values = _values(model, sample, parameters)
-    as_given = Units(*(np.full((len(rows), people), unit) for rows in (series.answers, series.covariates) for unit in (0.0, 1.0)))
+    as_given = Units(
+        *(np.full((len(rows), people), unit) for rows in (series.answers, series.covariates) for unit in (0.0, 1.0))
+    )
     internal = model.to_internal(as_given)(values)
     # A process without a stationary distribution starts from zero.
     vectors = np.concatenate([internal, np.zeros_like(model.constants(series, as_given))], 1)
@@ -44,20 +48,29 @@ def simulate(
         )
     skipped = draws.uniform(series.people, seeds) >= compliance
     emptied = [moderator.column for moderator in sample.moderators if compliance < 1]
-    return design.with_numbers(dict(zip(options.variables, answers, strict=True))).emptied([*options.variables, *emptied], skipped)
+    return design.with_numbers(dict(zip(options.variables, answers, strict=True))).emptied(
+        [*options.variables, *emptied], skipped
+    )
 
 
-def _values(model: BoundVAR, sample: Sample, parameters: Mapping[str, float] | pd.DataFrame) -> Float[np.ndarray, "person row"]:
+def _values(
+    model: BoundVAR, sample: Sample, parameters: Mapping[str, float] | pd.DataFrame
+) -> Float[np.ndarray, "person row"]:
     table = model.table
     if isinstance(parameters, pd.DataFrame):
         return tables.values_from(parameters, table.labels, sample.people)
     values = np.array(
-        [float(row.block in ("innovation", "error") and row.outcome == row.predictor and row.moderator is None) for row in table.labels]
+        [
+            float(row.block in ("innovation", "error") and row.outcome == row.predictor and row.moderator is None)
+            for row in table.labels
+        ]
     )
     names = Names(table.labels, sample.moderators)
     for name, value in parameters.items():
         rows = names[name]
         if (table.source[rows] < 0).any() or not np.isfinite(value):
-            raise InputError(f"{name!r} cannot be given the value {value!r}; it must be finite, and not fixed by the model.")
+            raise InputError(
+                f"{name!r} cannot be given the value {value!r}; it must be finite, and not fixed by the model."
+            )
         values[np.isin(table.source, table.source[rows])] = value
     return np.tile(np.where(table.source < 0, table.fixed, values), (len(sample.people), 1))

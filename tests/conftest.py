@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import fmtsa_jax as fm
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("FMTSA_REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public diaries are not part of the project")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def study():
+    """Four people, with `alone` unknown at unanswered beeps."""
+    return fm.example_diary(people=4, days=60, seed=1)
+
+
+@pytest.fixture(scope="session")
+def study_fit(study):
+    return fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"]).fit(study)

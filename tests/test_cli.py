@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import oracle
+import pandas as pd
+import pytest
+
+import fmtsa_jax as fm
+from fmtsa_jax.cli import main
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "diary.csv"
+    pd.concat([oracle.series(seed=seed).assign(id=name) for seed, name in enumerate(["007", "=1+1"])]).to_csv(
+        path, index=False
+    )
+    return path
+
+
+def run(file, *flags):
+    return main(["fit", str(file), "--person", "id", "--occasion", "t", "--variables", "a", "b", *map(str, flags)])
+
+
+def test_flags_give_the_librarys_result(file, tmp_path, capsys):
+    flags = (
+        "--moderators",
+        "x",
+        "z",
+        "--moderate",
+        "mean",
+        "x: b -> a",
+        "--fill",
+        "x=1",
+        "--fixed",
+        "a -> b=0",
+        "--center",
+    )
+    assert run(file, *flags, "--level", 0.9, "--out", tmp_path / "new" / "out") == 0
+    assert "2 of 2 people converged" in capsys.readouterr().out
+    model = fm.ModeratedVAR(
+        ["a", "b"], ["x", "z"], moderate={"x": ["mean", "b -> a"], "z": "mean"}, fixed={"a -> b": 0}, center=True
+    )
+    expected = model.fit(fm.Diary(file, person="id", occasion="t")).tidy(level=0.9)
+    written = pd.read_csv(tmp_path / "new/out/estimates.csv")
+    pd.testing.assert_frame_equal(written[["estimate", "lower"]], expected[["estimate", "lower"]])
+    assert list(pd.read_csv(tmp_path / "new/out/fits.csv")["person"]) == ["007", "'=1+1"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--moderators", "xx"], "Did you mean 'x'"),
+        (["--lags", "0"], "--lags 0 must be"),
+        (["--form", "other"], "invalid choice"),
+        (["--fixed", "a -> b"], "NAME=VALUE"),
+        (["--level", "95"], "--level 95"),
+        (["--moderate", "lag"], "--moderators"),
+    ],
+)
+def test_a_mistake_is_one_line(file, capsys, flags, words):
+    assert run(file, *flags) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
+
+
+def test_a_missing_file_is_one_line(tmp_path, capsys):
+    assert run(tmp_path / "absent.csv") == 2
+    assert "absent.csv" in capsys.readouterr().err
+
+
+def test_the_input_is_never_overwritten(file, capsys):
+    source = file.rename(file.with_name("fits.csv"))
+    before = source.read_bytes()
+    assert run(source, "--out", source.parent) == 2
+    assert source.read_bytes() == before and "overwrite the input" in capsys.readouterr().err
+
+
+def test_demo(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert "12 of 12 people converged" in capsys.readouterr().out
+    effects = pd.read_csv(tmp_path / "estimates.csv").query("block == 'mean' and moderator == 'alone'")
+    assert list(effects.groupby("outcome")["estimate"].mean()) == pytest.approx([-8, 4], abs=0.8)
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, fmtsa_jax.cli as cli; cli.build_parser(); print({'jax', 'pandas'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
