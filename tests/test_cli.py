@@ -86,3 +86,25 @@ def test_demo(tmp_path, capsys):
 def test_help_imports_no_heavy_library():
     code = "import sys, fmtsa_jax.cli as cli; cli.build_parser(); print({'jax', 'pandas'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_describe_prepares_and_writes_the_grid(tmp_path, capsys):
+    source = tmp_path / "export.csv"
+    source.write_text("id;date;beep;=who;y\n1;13.1.24;1;0;1,5\n1;13.1.24;2;3;2,5\n1;15.1.24;1;0;-99\n2;13.1.24;1;0;7\n")
+    flags = ["--person", "ID", "--day", "date", "--beep", "beep", "--missing", "-99", "--people", "1", "--daily"]
+    assert main(["describe", str(source), *flags, "--derive", "alone = `=who` == 0", "--out", str(tmp_path)]) == 0
+    assert "Emptied 1 cell" in capsys.readouterr().out
+    grid = pd.read_csv(tmp_path / "grid.csv")
+    assert grid[["y", "alone"]].fillna(-1).to_numpy().tolist() == [[2, 0.5], [-1, -1], [-1, 1]]
+    assert "'=who" in grid
+
+
+def test_a_failed_write_leaves_the_old_file_whole(file, tmp_path, monkeypatch, capsys):
+    def fail(table, path, **options):
+        path.write_text("half")
+        raise OSError("disk full")
+
+    (tmp_path / "estimates.csv").write_text("old")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
+    assert run(file, "--out", tmp_path) == 2
+    assert (tmp_path / "estimates.csv").read_text() == "old" and len(list(tmp_path.iterdir())) == 2

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,14 +13,55 @@ Flags = Mapping[str, dict[str, Any]]
 _COLUMN, _SWITCH = {"metavar": "COLUMN"}, {"action": "store_true"}
 _MANY = {"nargs": "+", "action": "extend"}
 
-DIARY_FLAGS: Flags = {
-    "person": {**_COLUMN, "help": "who answered; leave out for one series"},
+
+def number_or_text(text: str) -> int | float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+TIME_FLAGS: Flags = {
+    "person": {**_COLUMN, "help": "who answered; leave out for one series, or one file per person"},
+    "time": {**_MANY, **_COLUMN, "help": "timestamps, or a column of dates and one of times"},
+    "interval": {"type": number_or_text, "metavar": "LENGTH", "help": "of one occasion with --time, such as 3h"},
+    "timezone": {"metavar": "ZONE", "help": "such as Europe/Amsterdam"},
     "day": {**_COLUMN, "help": "dates or day numbers"},
     "beep": {**_COLUMN, "help": "the beep's number within its day"},
-    "night": {"type": int, "metavar": "N", "help": "empty occasions in a night; without it, each night is a break"},
+    "night": {
+        "type": number_or_text,
+        "metavar": "N",
+        "help": "empty occasions in a night, or 'break' (the default with --beep)",
+    },
+    "beeps_per_day": {"type": int, "metavar": "N", "help": "by default, the largest beep number"},
     "occasion": {**_COLUMN, "help": "whole numbers on an even grid"},
+    "period": {**_COLUMN, "help": "parts of the study between which nothing carries over"},
+    "wide": {**_MANY, "metavar": "STEM", "help": "the file has a row per person, with columns STEM1, STEM2, ..."},
     "date_order": {"choices": ["dmy", "mdy", "ymd"], "help": "for dates that could be read in two ways"},
 }
+FILE_FLAGS: Flags = {
+    "missing": {**_MANY, "metavar": "CODE", "help": "codes for no answer; or column=code"},
+    "check_codes": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "refuse values that look like such codes (default)",
+    },
+    "duplicates": {"choices": ["error", "first", "last", "most_complete", "mean"], "help": "for rows that conflict"},
+    "day_level": {**_MANY, **_COLUMN, "help": "one value holds for its whole day"},
+    "person_level": {**_MANY, **_COLUMN, "help": "one value holds for its whole person"},
+    "names": {**_MANY, "metavar": "NAME", "help": "the columns of a file without a header"},
+    "separator": {"metavar": "CHARACTER"},
+    "decimal": {"choices": [".", ","], "metavar": "MARK"},
+    "encoding": {"metavar": "NAME", "help": "needed only for code pages other than Unicode and Western"},
+    "sheet": {"metavar": "NAME"},
+    "skip_rows": {**_MANY, "type": int, "metavar": "N", "help": "rows to ignore"},
+}
+PREPARATION_FLAGS: Flags = {
+    "people": {**_MANY, "metavar": "ID", "help": "keep only these people"},
+    "derive": {**_MANY, "metavar": "'NAME = FORMULA'", "help": "such as 'alone = company == 0'"},
+    "daily": {**_SWITCH, "help": "average each day into one occasion"},
+    "detrend": {**_MANY, **_COLUMN, "help": "remove each person's linear trend"},
+}
+DIARY_FLAGS: Flags = {**TIME_FLAGS, **FILE_FLAGS}
 MODEL_FLAGS: Flags = {
     "variables": {**_MANY, **_COLUMN, "required": True, "help": "the nodes of the network"},
     "moderators": {**_MANY, **_COLUMN, "help": "'stress[-1]' is stress one occasion earlier"},
@@ -52,9 +94,13 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--seed", type=int, default=0)
     demo.add_argument("--out", type=Path, metavar="DIR", help="write the tables there")
 
+    describe = commands.add_parser("describe", help="summarise a diary and what was done to it")
+    _add_diary(describe)
+    describe.add_argument("--variables", **_MANY, **_COLUMN, help="by default, all that vary between occasions")
+    describe.add_argument("--out", type=Path, metavar="DIR", help="write people.csv and grid.csv there")
+
     fit = commands.add_parser("fit", help="fit a moderated network to every person in a file")
-    fit.add_argument("file", help="a diary in long format")
-    _add(fit, "the diary", DIARY_FLAGS)
+    _add_diary(fit)
     _add(fit, "the model", {**MODEL_FLAGS, **FIT_FLAGS})
     _add(fit, "the results", TABLE_FLAGS).add_argument(
         "--out", type=Path, metavar="DIR", help="write estimates.csv and fits.csv there"
@@ -74,14 +120,24 @@ def as_flags(message: str) -> str:
     def rewrite(match: re.Match[str]) -> str:
         flag, value = _flag(match[1]), match[2] or ""
         if value == "False":
-            return f"no {flag}"
+            return f"--no-{flag[2:]}" if match[1] == "check_codes" else f"no {flag}"
         return flag if value in ("", "True") else f"{flag} {value.strip('[]').replace(', ', ' ')}"
 
-    return re.sub(rf"(?<![\w'])({'|'.join(flags)})=(\[[^\]]*\]|'[^']*'|-?\d+(?:\.\d+)?|True|False)?", rewrite, message)
+    message = message.replace("daily()", "--daily")
+    return re.sub(
+        rf"(?<![\w'])({'|'.join(flags)})=(\[[^\]]*\]|'[^']*'|-?\d+(?:\.\d+)?|True|False)?(?![\w=])", rewrite, message
+    )
 
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _add_diary(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="+", help="a data file; or a folder, a pattern or several files")
+    _add(parser, "who and when", TIME_FLAGS)
+    _add(parser, "the file", FILE_FLAGS)
+    _add(parser, "preparation, in this order", PREPARATION_FLAGS)
 
 
 def _add(parser: argparse.ArgumentParser, title: str, flags: Flags) -> argparse._ArgumentGroup:

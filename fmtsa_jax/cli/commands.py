@@ -6,11 +6,14 @@ from typing import Any
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli import files
-from fmtsa_jax.cli.arguments import DIARY_FLAGS, FIT_FLAGS, MODEL_FLAGS, TABLE_FLAGS, as_flags, given
+from fmtsa_jax.cli.arguments import DIARY_FLAGS, FIT_FLAGS, MODEL_FLAGS, TABLE_FLAGS, as_flags, given, number_or_text
+from fmtsa_jax.data import reading
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.wald import critical_value
+from fmtsa_jax.text import Summary
 
 _RESULTS = ("estimates.csv", "fits.csv")
+_DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
 def demo(arguments: Namespace) -> str:
@@ -23,22 +26,60 @@ def demo(arguments: Namespace) -> str:
     return f"{introduction}\n\n{_deliver(fitted, arguments)}"
 
 
+def describe(arguments: Namespace) -> str:
+    diary = _diary(arguments, _DESCRIPTIONS)
+    summary = _in_flags(diary.summary(arguments.variables))
+    if arguments.out is None:
+        return summary
+    return summary + _write(arguments.out, _DESCRIPTIONS, [diary.describe(arguments.variables), diary.to_frame()])
+
+
 def fit(arguments: Namespace) -> str:
     critical_value(getattr(arguments, "level", 0.95))  # a wrong level should not cost a whole fit
-    files.prepare(arguments.out, _RESULTS, inputs=[Path(arguments.file)])
-    diary = fm.Diary(arguments.file, **given(arguments, DIARY_FLAGS))
+    diary = _diary(arguments, _RESULTS)
     model = fm.ModeratedVAR(**_model_options(given(arguments, MODEL_FLAGS)))
     return _deliver(model.fit(diary, **given(arguments, FIT_FLAGS)), arguments)
 
 
 def _deliver(fitted: "fm.Fit", arguments: Namespace) -> str:
-    summary = as_flags(fitted.summary())
+    summary = _in_flags(fitted.summary())
     if arguments.out is None:
         return summary
-    tables = fitted.tidy(**given(arguments, TABLE_FLAGS)), fitted.glance()
-    for name, table in zip(_RESULTS, tables, strict=True):
-        files.write_table(table, arguments.out / name)
-    return f"{summary}\n\nWrote {' and '.join(_RESULTS)} to {arguments.out}"
+    return summary + _write(arguments.out, _RESULTS, [fitted.tidy(**given(arguments, TABLE_FLAGS)), fitted.glance()])
+
+
+def _in_flags(summary: Summary) -> str:
+    return Summary.of(as_flags(block) if isinstance(block, str) else block for block in summary.blocks)
+
+
+def _write(folder: Path, names: tuple[str, ...], tables: list[Any]) -> str:
+    for name, table in zip(names, tables, strict=True):
+        files.write_table(table, folder / name)
+    return f"\n\nWrote {' and '.join(names)} to {folder}"
+
+
+def _diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
+    source = arguments.file[0] if len(arguments.file) == 1 else arguments.file
+    files.prepare(arguments.out, outputs, reading.files(source))
+    options = given(arguments, DIARY_FLAGS)
+    if any("=" in code for code in options.get("missing", [])):
+        codes, options["missing"] = options["missing"], {}
+        for code in codes:
+            ((column, value),) = _pairs("--missing, when it names a column,", [code]).items()
+            options["missing"].setdefault(column, []).append(value)
+    diary = (
+        fm.Diary.from_wide(source, options.pop("wide"), **options) if "wide" in options else fm.Diary(source, **options)
+    )
+    if "people" in arguments:
+        diary = diary.select(arguments.people)
+    for definition in getattr(arguments, "derive", []):
+        name, _, formula = definition.partition("=")
+        if not name.strip() or not formula or formula.startswith("=") or name.endswith(("<", ">", "!")):
+            raise InputError(f"--derive takes 'NAME = FORMULA', not {definition!r}.")
+        diary = diary.assign(**{name.strip(): formula})
+    if "daily" in arguments:
+        diary = diary.daily()
+    return diary.detrend(arguments.detrend) if "detrend" in arguments else diary
 
 
 def _model_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +87,7 @@ def _model_options(options: dict[str, Any]) -> dict[str, Any]:
         options["fixed"] = _pairs("--fixed", options["fixed"])
     if rules := options.get("fill"):
         options["fill"] = (
-            _number_or_text(rules[0]) if len(rules) == 1 and "=" not in rules[0] else _pairs("--fill", rules)
+            number_or_text(rules[0]) if len(rules) == 1 and "=" not in rules[0] else _pairs("--fill", rules)
         )
     if "moderate" in options:
         options["moderate"] = _per_moderator(options["moderate"], options.get("moderators", []))
@@ -68,11 +109,4 @@ def _per_moderator(choices: list[str], moderators: list[str]) -> dict[str, list[
 def _pairs(flag: str, texts: list[str]) -> dict[str, Any]:
     if wrong := [text for text in texts if "=" not in text]:
         raise InputError(f"{flag} takes NAME=VALUE, not {wrong[0]!r}.")
-    return {name.strip(): _number_or_text(value.strip()) for name, value in (text.rsplit("=", 1) for text in texts)}
-
-
-def _number_or_text(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
+    return {name.strip(): number_or_text(value.strip()) for name, value in (text.rsplit("=", 1) for text in texts)}

@@ -25,7 +25,13 @@ def prepare(folder: Path | None, names: Iterable[str], inputs: Iterable[Path]) -
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    texts = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).astype("str")
-    safe = table.assign(**{name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts})
+    safe = table.set_axis(_as_text(table.columns), axis=1)
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(position, _as_text(table.iloc[:, position]).array)
     with replacing(path) as draft:
         safe.to_csv(draft, index=False)
+
+
+def _as_text(values: pd.Series | pd.Index) -> pd.Series | pd.Index:
+    return values.astype("str").str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)

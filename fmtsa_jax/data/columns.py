@@ -1,11 +1,13 @@
 """Finds columns by name and reads their cells as numbers."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from fmtsa_jax.data.cells import fitting_marks
 from fmtsa_jax.errors import InputError, listing, suggestion
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -24,6 +26,11 @@ def find(name: object, columns: Iterable[str]) -> str:
     if len(matches) > 1:
         raise InputError(f"Several columns are called {name!r} ({listing(map(repr, matches))}). Rename all but one.")
     return matches[0]
+
+
+def as_list(given: Any) -> list[Any]:
+    """One name or value counts as a list of one."""
+    return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
 
 
 def row_name(label: object) -> str:
@@ -47,14 +54,33 @@ def try_numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
         return column.to_numpy(float, na_value=np.nan)
     codes, distinct = pd.factorize(column)
     texts = pd.Series(distinct.astype(str)).str.strip().str.lower()
+    # A comma that cannot be a thousands separator is a decimal mark.
+    texts = texts.mask(~fitting_marks(texts)["."], texts.str.replace(",", "."))
     values = pd.to_numeric(texts, errors="coerce").astype(float).fillna(texts.map(_TRUTH).astype(float))
     return np.append(values, np.nan)[codes]
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Numbers with a stray word among them count: they are not categories, but a mistake that `numbers` will name."""
+    if is_numeric(column) or not pd.api.types.is_string_dtype(column.dtype):
+        return is_numeric(column)
+    return bool(np.isfinite(try_numbers(column.drop_duplicates().dropna())).sum() * 2 >= column.nunique())
 
 
 def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
     """The cells as floats, NaN where empty. Any other cell raises."""
     values = try_numbers(column)
-    wrong = np.isinf(values) if is_numeric(column) else ~np.isfinite(values) & column.notna().to_numpy()
+    if is_numeric(column):
+        wrong = np.isinf(values)
+    else:
+        texts = column.astype("str")
+        fits = fitting_marks(texts).to_numpy()
+        wrong = ~np.isfinite(values) & ~fits.any(1) & column.notna().to_numpy()
+        unclear = fits.all(1) & texts.str.contains("[.,]").to_numpy() | fits.any(1) & np.isnan(values)
+        if unclear.any() and not wrong.any():
+            raise InputError(
+                f"{cell(column, int(unclear.argmax()))}, which reads differently with decimal='.' and decimal=','. Pass one."
+            )
     if wrong.any():
         position = int(wrong.argmax())
         raise InputError(
@@ -83,6 +109,7 @@ def identifiers(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         names = names.astype(np.int64)
     elif not is_numeric(names):
         names = names.astype(str).str.strip()
+        names = names.where(names != "")
         if names.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
             names = names.astype(np.int64)
     ranks, names = pd.factorize(names, sort=True)

@@ -1,77 +1,273 @@
 """The public `Diary`."""
 
-import copy
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from fmtsa_jax.data import clocks, columns, reading
-from fmtsa_jax.data.layout import lay_out
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.data import columns, expressions, plausibility, preparation, reading, wide
+from fmtsa_jax.data.building import Rules, build
+from fmtsa_jax.data.description import Description
+from fmtsa_jax.data.gridded import Gridded, Roles
+from fmtsa_jax.data.header import ROW_NAMES, FileOptions
+from fmtsa_jax.errors import InputError, require_choice, suggestion
+from fmtsa_jax.text import Summary, count
 
 
 class Diary:
-    """Repeated answers of one or more people, on an even grid of occasions."""
+    """Repeated answers of one or more people, on an even grid of occasions. Its methods return new diaries.
+
+    Args:
+        source: A pandas or polars frame; or a file, a folder, a pattern or a list of files, in long format.
+        person: Who answered. Leave it out for one series, or for one file per person.
+        time: Timestamps; or times of day, with the date in `day`. A pair means (day, time).
+        interval: The length of an occasion with `time`, such as `"3h"`.
+        timezone: Where timestamps without a zone were taken, and which place's midnight ends a day.
+        day: Dates or day numbers. Alone, each day is one occasion.
+        beep: The beep's number within its day.
+        night: Empty occasions in a night. Without it, each night is a break. With `time`, `"break"` or nothing.
+        beeps_per_day: By default, the largest beep number.
+        occasion: Whole numbers on an even grid.
+        period: Parts of a study between which nothing carries over.
+        date_order: `"dmy"`, `"mdy"` or `"ymd"`, for dates that could be read in two ways.
+        missing: Codes for "no answer", or a dict of them per column.
+        check_codes: Whether to refuse values that look like such codes, as 9999 does on a scale to 100.
+        duplicates: For rows that conflict: `"error"`, `"first"`, `"last"`, `"most_complete"` or `"mean"`.
+        day_level: Columns whose one value holds for its whole day.
+        person_level: Columns whose one value holds for its whole person.
+        names: The columns of a file without a header.
+        separator, decimal, encoding, sheet: For when the file's own are not found.
+        skip_rows: Numbers of rows to ignore, as a spreadsheet shows them.
+    """
 
     def __init__(
         self,
         source: Any,
         *,
         person: str | None = None,
+        time: str | Sequence[str] | None = None,
+        interval: Any = None,
+        timezone: str | None = None,
         day: str | None = None,
         beep: str | None = None,
-        night: int | None = None,
+        night: int | str | None = None,
+        beeps_per_day: int | None = None,
         occasion: str | None = None,
+        period: str | None = None,
         date_order: str | None = None,
+        missing: Any = None,
+        check_codes: bool = True,
+        duplicates: str = "error",
+        day_level: Sequence[str] = (),
+        person_level: Sequence[str] = (),
+        names: Sequence[str] | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        skip_rows: Sequence[int] = (),
     ) -> None:
-        table = reading.load(source, person)
-        person, day, beep, occasion = (
-            name and columns.find(name, table.columns) for name in (person, day, beep, occasion)
+        *dates, stamp = columns.as_list(time) or [None]
+        if len(dates) + (day is not None) > 1:
+            raise InputError("time= takes one column, or a column of dates and a column of times.")
+        roles = Roles(person, period, dates[0] if dates else day, beep, occasion, stamp)
+        rules = Rules(
+            night, beeps_per_day, interval, timezone, date_order, missing, duplicates, day_level, person_level
         )
-        clock: clocks.Clock
-        if (day is None) == (occasion is None):
-            raise InputError("Say how time runs: day= and beep=, or occasion=.")
-        if occasion:
-            clock = clocks.Occasions(columns.whole_numbers(table[occasion]))
-        else:
-            clock = clocks.Beeps(*clocks.read_days(table[day], date_order), table[beep] if beep else None, night, None)
-        notes = [clock.description]
-        self._table, self._slots, self.grid = lay_out(table, person, clock, notes)
-        self._day = day
-        self.notes = tuple(notes)
+        rules.check(roles)
+        notes: list[str] = []
+        options = FileOptions(
+            roles.named, person, names, separator, decimal, encoding, sheet, columns.as_list(skip_rows)
+        )
+        table, person = reading.load(source, options, notes)
+        self._set(build(table, roles._replace(person=person), rules, notes), notes, check_codes)
+
+    @classmethod
+    def from_wide(
+        cls,
+        source: Any,
+        variables: wide.Variables,
+        *,
+        person: str | None = None,
+        missing: Any = None,
+        check_codes: bool = True,
+        **file: Any,
+    ) -> Self:
+        """A panel with a row per person. `file` takes `names` and the other arguments that describe a file.
+
+        Args:
+            variables: Stems of numbered columns (`"x"` finds x1, x_2, t3_x), or each variable's columns in a dict:
+                as a list from wave 1 on, or by wave number.
+            person: By default, people are numbered by row.
+        """
+        if unknown := set(file) - {field.name for field in fields(FileOptions)}:
+            raise InputError(f"{unknown.pop()}= does not apply to a wide table.")
+        notes: list[str] = []
+        table, person = reading.load(source, FileOptions(columns.as_list(person), person, **file), notes)
+        if person is None:
+            table, person = table.assign(person_number=np.arange(1, len(table) + 1)), "person_number"
+        table, steady = wide.lengthen(table, variables)
+        rules = Rules(
+            missing=missing,
+            person_level=[name for name in steady if name not in (columns.find(person, steady), ROW_NAMES)],
+        )
+        return cls.assemble(build(table, Roles(person, occasion=wide.WAVE), rules, notes), notes, check_codes)
+
+    @classmethod
+    def assemble(
+        cls, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
+    ) -> Self:
+        diary = cls.__new__(cls)
+        diary._set(gridded, notes, check_codes, spoilt)
+        return diary
+
+    def _set(
+        self, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
+    ) -> None:
+        self._table, self.grid, self._roles = gridded, gridded.grid, gridded.roles
+        self.notes, self._check_codes = tuple(notes), check_codes
+        # Why an aggregated column is unusable. It is said only if the column is used.
+        self._spoilt = dict(spoilt or {})
+
+    @property
+    def people(self) -> list[Any]:
+        return self.grid.people.tolist()
 
     @property
     def columns(self) -> list[str]:
-        return list(self._table.columns)
-
-    def find(self, name: str) -> str:
-        return columns.find(name, self.columns)
-
-    def column(self, name: str) -> pd.Series:
-        if name == self._day:
-            return pd.Series(self.grid.day, name=name)
-        return self._table[name].set_axis(self._slots).reindex(range(len(self.grid)))
-
-    def numbers(self, name: str) -> Float[np.ndarray, "row"]:
-        if name == self._day:
-            return self.grid.day.astype(float)
-        values = np.full(len(self.grid), np.nan)
-        values[self._slots] = columns.numbers(self._table[self.find(name)])
-        return values
-
-    def with_numbers(self, new: Mapping[str, np.ndarray]) -> Self:
-        other = copy.copy(self)
-        other._table = self._table.assign(**{name: values[self._slots] for name, values in new.items()})
-        return other
-
-    def emptied(self, names: list[str], rows: np.ndarray) -> Self:
-        other = copy.copy(self)
-        other._table = self._table.assign(**{name: self._table[name].mask(rows[self._slots]) for name in names})
-        return other
+        return self._table.names
 
     def to_frame(self) -> pd.DataFrame:
-        frame = pd.DataFrame({name: self.column(name) for name in self.columns})
-        return frame.assign(person=self.grid.people.repeat(self.grid.lengths), occasion=self.grid.occasion)
+        """The gridded table, led by `person` and `occasion`. Other columns of those names get the suffix `_source`."""
+        frame = pd.DataFrame({position: self._table.values(position) for position in range(len(self.columns))})
+        frame, roles = frame.set_axis(self.columns, axis=1), self._roles
+        front = {"person": self.grid.people.repeat(self.grid.lengths), "occasion": self.grid.occasion}
+        frame = frame.drop(columns=[name for name in front if getattr(roles, name) == name])
+        frame = frame.rename(columns={name: f"{name}_source" for name in front})
+        front |= {
+            name: values
+            for name, values in self.grid.calendar().items()
+            if getattr(roles, name) is None and name not in frame
+        }
+        return pd.concat([pd.DataFrame(front), frame], axis=1)
+
+    def summary(self, variables: Sequence[str] | None = None) -> Summary:
+        """People, compliance, usable pairs, gaps, doubtful items, and all that was done to the data."""
+        return Description(self, variables).summary()
+
+    def describe(self, variables: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row per person: occasions, answers, compliance, pairs of adjacent answers and the longest gap."""
+        return Description(self, variables).people()
+
+    def assign(self, /, **formulas: str) -> Self:
+        """Adds or replaces columns, in order: `assign(alone="company == 0", negative="mean(sad, angry)")`."""
+        diary = self
+        for name, formula in formulas.items():
+            if not isinstance(formula, str):
+                raise InputError(f"Give {name!r} as a formula in quotes, such as 'a + b'.")
+            values = np.broadcast_to(expressions.evaluate(formula, diary), len(self.grid))
+            diary = diary.with_numbers({name: values}, f"Derived {name} = {formula.strip()}.")
+        return diary
+
+    def select(self, people: Sequence[Any]) -> Self:
+        known, wanted = self.grid.people.astype(str), [str(person).strip() for person in columns.as_list(people)]
+        if not wanted or (absent := set(wanted) - set(known)):
+            raise InputError(
+                f"There is no person {min(absent)!r}. {suggestion(min(absent), known)}"
+                if wanted
+                else "Name at least one person."
+            )
+        chosen = known.isin(wanted)
+        note = f"Kept {chosen.sum():,} of {count(len(chosen), 'person', 'people')}."
+        return self._changed(self._table.keep(chosen), note)
+
+    def daily(self, how: str | Mapping[str, str] = "mean") -> Self:
+        """One occasion a day: the `"mean"`, `"sum"`, `"min"`, `"max"`, `"first"` or `"last"` of each numeric column.
+
+        A dict chooses per column. Text columns keep the day's first value.
+        """
+        if self.grid.day is None:
+            raise InputError("A daily diary needs days. Build this one with day= or time=.")
+        rules = {self.find(name): rule for name, rule in how.items()} if isinstance(how, Mapping) else {}
+        day, new, spoilt = self.grid.opens_day.cumsum(), {}, dict(self._spoilt)
+        for name, column in self.data_columns():
+            rule = rules.get(name, "mean") if isinstance(how, Mapping) else how
+            require_choice("how", rule, ("mean", "sum", "min", "max", "first", "last"))
+            if columns.holds_numbers(column):
+                try:
+                    column = pd.Series(self.numbers(name))
+                except InputError as error:
+                    spoilt[name] = str(error)
+            days = column.groupby(day)
+            new[name] = days.agg(rule if columns.is_numeric(column) else "first").where(days.count() > 0).array
+        notes = [*self.notes, f"Reduced each day to one occasion ({how})."]
+        return self.assemble(self._table.by_day(new), notes, False, spoilt)
+
+    def detrend(self, variables: Sequence[str]) -> Self:
+        """Removes each person's linear trend (in each period) from these columns, and keeps their mean."""
+        names = [self.find(name) for name in columns.as_list(variables)]
+        flat = {name: preparation.detrended(self.numbers(name), self.grid.opens_period) for name in names}
+        return self.with_numbers(flat, f"Removed each person's linear trend from {', '.join(names)}.")
+
+    def __repr__(self) -> str:
+        people = count(len(self.grid.people), "person", "people")
+        return f"<Diary: {people}, {count(int(self.present.sum()), 'row')} on a grid of {len(self.grid):,} occasions>"
+
+    # What follows serves the models.
+
+    @property
+    def present(self) -> Bool[np.ndarray, "row"]:
+        """Rows of the grid that the source has."""
+        return self._table.present
+
+    def find(self, name: str) -> str:
+        own = set(map(columns.fold, self.columns))
+        return columns.find(name, [*self.columns, *(ready for ready in preparation.READY_MADE if ready not in own)])
+
+    def column(self, name: str) -> pd.Series:
+        name = self.find(name)
+        if name in self._spoilt:
+            raise InputError(self._spoilt[name])
+        if name in self.columns:
+            return self._table.column(name)
+        return pd.Series(preparation.READY_MADE[name](self.grid), name=name)
+
+    def numbers(self, name: str, allowed: tuple[float, ...] = ()) -> Float[np.ndarray, "row"]:
+        column = self.column(name)
+        values = columns.numbers(column)
+        coded = plausibility.missing_codes(values) if self._check_codes and column.name not in self._roles else None
+        if coded is not None and (coded := coded & ~np.isin(values, allowed)).any():
+            codes = ", ".join(f"{code:.0f}" for code in np.unique(values[coded]))
+            raise InputError(
+                f"{columns.cell(column, int(coded.argmax()))}, far outside its other values. "
+                f"If that means no answer, pass missing=[{codes}]; if it is an answer, pass check_codes=False."
+            )
+        return values
+
+    def data_columns(self) -> Iterator[tuple[str, pd.Series]]:
+        """All but those that say who and when, or that share their name with another."""
+        counts = Counter([*self.columns, *self._roles.named, ROW_NAMES])
+        return ((name, self._table.column(name)) for name in self.columns if counts[name] == 1)
+
+    def with_numbers(self, new: Mapping[str, Any], note: str | None = None) -> Self:
+        spelling = {columns.fold(name): name for name in self.columns}
+        new = {spelling.get(columns.fold(name), name): values for name, values in new.items()}
+        if taken := set(new) & set(self._roles):
+            raise InputError(f"{taken.pop()!r} says who or when, so it cannot be replaced. Choose another name.")
+        diary = self._changed(self._table.adding(new), note)
+        diary._spoilt = {name: reason for name, reason in self._spoilt.items() if name not in new}
+        return diary
+
+    def emptied(self, names: Sequence[str], rows: Bool[np.ndarray, "row"]) -> Self:
+        """Without the values of these columns at these rows, except what the grid itself tells."""
+        own = [name for name in map(self.find, names) if name in self.columns and name not in self._roles]
+        return self.with_numbers({name: self.column(name).mask(rows).array for name in own})
+
+    def _changed(self, table: Gridded, note: str | None) -> Self:
+        return self.assemble(
+            table, self.notes if note is None else (*self.notes, note), self._check_codes, self._spoilt
+        )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -53,13 +53,37 @@ class Grid:
         """Sums along the last axis within each person."""
         return np.add.reduceat(values, self.starts, axis=-1, dtype=np.result_type(values, int))
 
+    def calendar(self) -> dict[str, Any]:
+        """The day and the beep, as a table shows them."""
+        shown: dict[str, Any] = {}
+        if self.day is not None:
+            shown["day"] = (self.day * 86_400).view("datetime64[s]") if self.dated else self.day
+        if self.beep is not None:
+            shown["beep"] = pd.arrays.IntegerArray(self.beep, self.beep < 0)
+        return shown
+
+    def by_day(self) -> "Grid":
+        assert self.day is not None
+        lengths, opens = self.per_person(self.opens_day), self.opens_period[self.opens_day]
+        day = self.day[self.opens_day]
+        return Grid(self.people, lengths, opens, opens, np.ones_like(opens), numbered(lengths), day, dated=self.dated)
+
     def keep(self, people: Bool[np.ndarray, "person"]) -> Self:
         rows = people.repeat(self.lengths)
         arrays = {name: getattr(self, name)[rows] for name in _PER_ROW if getattr(self, name) is not None}
         return replace(self, people=self.people[people], lengths=self.lengths[people], **arrays)
 
 
+def numbered(lengths: Int[np.ndarray, "group"]) -> Int[np.ndarray, "row"]:
+    """1, 2, ... within each of consecutive groups."""
+    return np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
+
+
 def within(opens: Bool[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
     """Each row's distance from the latest row that opens a group."""
-    rows = np.arange(len(opens))
-    return rows - np.maximum.accumulate(rows * opens)
+    return np.arange(len(opens)) - carry(np.flatnonzero(opens), opens)
+
+
+def carry(values: np.ndarray, opens: Bool[np.ndarray, "row"]) -> np.ndarray:
+    """Repeats one value per opening row up to the next. The first row must open a group."""
+    return values.repeat(np.diff(np.flatnonzero(opens), append=len(opens)))

@@ -102,15 +102,11 @@ def observe(diary: Diary, name: str, as_levels: set[str]) -> tuple[Moderator, Fl
 
 
 def _holds_categories(column: pd.Series) -> bool:
-    """Numbers with a stray word among them are not categories, but a mistake that `numbers` will name."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
     if pd.api.types.is_datetime64_any_dtype(column):
         raise InputError(f"{column.name!r} holds dates. For change over time, use the ready-made moderator 'trend'.")
-    return (
-        not columns.is_numeric(column)
-        and np.isfinite(columns.try_numbers(column.drop_duplicates().dropna())).mean() < 0.5
-    )
+    return not columns.holds_numbers(column)
 
 
 def _categories(column: pd.Series) -> tuple[np.ndarray, tuple[Any, ...]]:

@@ -1,18 +1,156 @@
-"""Turns a source into a table whose index holds the row numbers that messages quote."""
+"""Turns a frame, a file, or several files into one table whose index holds the row numbers that messages quote."""
 
+import glob
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.data import cells, columns
+from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, find_header
+from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.text import count
+
+MOST_BYTES = 2 * 10**9
+FILE_COLUMN = "file"
+_TEXT = (".csv", ".tsv", ".txt", ".dat", ".tab")
+_WORKBOOKS = {".xlsx": "openpyxl", ".xlsm": "openpyxl", ".xls": "xlrd"}
+_TYPED: dict[str, Callable[[Path], pd.DataFrame]] = {
+    ".parquet": pd.read_parquet,
+    ".dta": lambda path: pd.read_stata(path, convert_categoricals=False),
+    ".sav": lambda path: pd.read_spss(path, convert_categoricals=False),
+    ".zsav": lambda path: pd.read_spss(path, convert_categoricals=False),
+}
+_NEEDS = {**_WORKBOOKS, ".sav": "pyreadstat", ".zsav": "pyreadstat"}
 
 
-def load(source: Any, person: str | None) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source.copy(deep=False)
+def load(source: Any, options: FileOptions, notes: list[str]) -> tuple[pd.DataFrame, str | None]:
+    """The table and the name of its person column. Of several files that lack one, each is a person."""
+    if not isinstance(source, str | os.PathLike | list | tuple):
+        return _finished(_from_frame(source), None, options, notes), options.person
+    paths = files(source)
+    if (size := sum(path.stat().st_size for path in paths)) > MOST_BYTES:
+        raise InputError(
+            f"The input has {size / 1e9:.1f} GB; the limit is {MOST_BYTES / 1e9:.0f} GB. Split it by people."
+        )
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file():
+        return _read(paths[0], options, notes), options.person
+    return _combine(paths, options, notes)
+
+
+def files(source: str | os.PathLike[str] | list[Any] | tuple[Any, ...]) -> list[Path]:
+    """The files that a path, a folder, a pattern or a list of those stands for."""
+    if isinstance(source, list | tuple):
+        if not source or not all(isinstance(part, str | os.PathLike) for part in source):
+            raise InputError("A list must hold paths. Join data frames with pandas.concat first.")
+        return list(dict.fromkeys(path for part in source for path in files(part)))
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.suffix.lower() in (*_TEXT, *_WORKBOOKS, *_TYPED)]
+    else:
+        found = list(map(Path, glob.glob(str(path), recursive=True)))
+    found = [file for file in found if file.is_file() and not file.name.startswith((".", "~$"))]
+    if not found:
+        raise InputError(f"There is no data file {'in' if path.is_dir() else 'at'} {source}.")
+    return sorted(found)
+
+
+def _from_frame(source: Any) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame):
+        if not hasattr(source, "to_pandas"):
+            raise InputError(f"A diary comes from a path or a pandas or polars frame, not a {type(source).__name__}.")
+        source = source.to_pandas()
+    named = [name for name in source.index.names if name is not None and name not in source.columns]
+    table = source.reset_index(level=named) if named else source
+    if not table.index.is_unique or table.index.nlevels > 1:
+        table = table.reset_index(drop=True)
+    return table.set_axis([str(name) for name in table.columns], axis=1)
+
+
+def _read(path: Path, options: FileOptions, notes: list[str]) -> pd.DataFrame:
+    suffix, decimal = path.suffix.lower(), options.decimal
+    if suffix in _NEEDS and not find_spec(_NEEDS[suffix]):
+        raise InputError(
+            f'Reading {suffix} files needs an extra: run pip install ".[formats]" in the fmtsa_jax folder.'
+        )
+    if suffix in (".rds", ".rdata", ".rda", ".ods", ".json", ".zip", ".gz", ".pkl"):
+        raise InputError(f"Cannot read {suffix} files. Save the table as CSV, Excel, SPSS, Stata or Parquet.")
     try:
-        table = pd.read_csv(Path(source), dtype={person: str})
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {source}: {error}") from error
-    return table.set_axis(table.index + 2)
+        if suffix in _TYPED:
+            table = _from_frame(_TYPED[suffix](path))
+            table = table.set_axis(range(1, len(table) + 1))
+        elif suffix in _WORKBOOKS:
+            table = _read_workbook(path, options, notes)
+        else:
+            from fmtsa_jax.data import delimited  # its detectors take a tenth of a second to import
+
+            table, decimal = delimited.read(path, options, notes)
+    except Exception as error:  # each format's library has its own exceptions for a damaged file
+        raise InputError(f"Cannot read {path}: {str(error).strip() or type(error).__name__}") from error
+    return _finished(table, decimal, options, notes)
+
+
+def _read_workbook(path: Path, options: FileOptions, notes: list[str]) -> pd.DataFrame:
+    """The named sheet, or the only one that has the wanted columns."""
+    with pd.ExcelFile(path, engine=_WORKBOOKS[path.suffix.lower()]) as book:
+
+        def cells_of(sheet: str, rows: int | None = None) -> pd.DataFrame:
+            return book.parse(sheet, header=None, dtype=object, nrows=rows, keep_default_na=False, na_values=[""])
+
+        if options.sheet is not None and options.sheet not in book.sheet_names:
+            raise InputError(f"it has no sheet {options.sheet!r}. {suggestion(options.sheet, book.sheet_names)}")
+        sheets = book.sheet_names if options.sheet is None else [options.sheet]
+        samples = {sheet: cells_of(sheet, SAMPLE_ROWS).astype("str").fillna("").to_numpy().tolist() for sheet in sheets}
+        scores = {sheet: max(map(options.found_in, rows), default=-1) for sheet, rows in samples.items()}
+        sheet, *rivals = (name for name, score in scores.items() if score == max(scores.values()))
+        if rivals and scores[sheet] > 0:
+            raise InputError(f"sheets {sheet!r} and {rivals[0]!r} both have these columns. Choose one with sheet=.")
+        header, table = find_header(samples[sheet], options), cells_of(sheet)
+    notes.append(f"Read sheet {sheet!r}.")
+    return header.apply(table.set_axis(table.index + 1).iloc[header.first_row :], False, notes)
+
+
+def _finished(table: pd.DataFrame, decimal: str | None, options: FileOptions, notes: list[str]) -> pd.DataFrame:
+    """Cleans the cells, except the ids, and drops rows that are empty or that the user skips."""
+    if options.skip_rows:
+        table = table[~table.index.isin(options.skip_rows)]
+        notes.append(f"Skipped rows {list(options.skip_rows)} as asked.")
+    table = table.set_axis([name.strip() for name in table.columns], axis=1)
+    for position, name in enumerate(table.columns):
+        if options.person is None or columns.fold(name) != columns.fold(options.person):
+            table.isetitem(position, cells.clean(table.iloc[:, position], decimal or options.decimal))
+    filled = table.notna().any(axis=1)
+    if not filled.all():
+        notes.append(f"Skipped {count(int((~filled).sum()), 'empty row')}.")
+    return table if filled.all() else table[filled]
+
+
+def _combine(paths: list[Path], options: FileOptions, notes: list[str]) -> tuple[pd.DataFrame, str]:
+    root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+    spelling: dict[str, str] = {}
+    tables, read_notes = {}, [f"Read {count(len(paths), 'file')}."]
+    for path in paths:
+        table = _read(path, options, read_notes)
+        table.columns = [spelling.setdefault(columns.fold(name), name) for name in table.columns]
+        if table.columns.has_duplicates:
+            raise InputError(f"{path} has two columns called {table.columns[table.columns.duplicated()][0]!r}.")
+        tables[path.absolute().relative_to(root).as_posix()] = table
+    notes += dict.fromkeys(read_notes)
+    has_ids = options.person is not None and columns.fold(options.person) in spelling
+    for file, table in tables.items():
+        for name in options.wanted:
+            if columns.fold(name) not in map(columns.fold, table.columns) and (has_ids or name != options.person):
+                raise InputError(f"{file} has no column {name!r}. {suggestion(name, table.columns)}")
+    combined = pd.concat(tables)
+    if has_ids:
+        assert options.person is not None
+        return combined, options.person
+    stems = {file: os.path.splitext(file)[0] for file in tables}
+    person = options.person or FILE_COLUMN
+    notes.append("Each file is one person, named after the file.")
+    return combined.assign(**{person: combined.index.get_level_values(0).map(stems).to_numpy()}), person

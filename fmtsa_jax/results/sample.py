@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.data.description import item_notes
 from fmtsa_jax.data.moderators import Encoded, Moderator
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.series import Ragged, Series
@@ -47,8 +48,15 @@ class Sample:
         series = Series(answers, covariates, grid.begins, np.ones(len(grid), bool), Ragged(grid.lengths))
         answered = series.any_answered
         filled = [_fill_note(moderator, answered) for moderator in encoded if not moderator.known.all()]
+        doubts = [
+            note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)
+        ]
         return cls(
-            grid.people, tuple(moderator.moderator for moderator in encoded), (*diary.notes, *filled), series, diary
+            grid.people,
+            tuple(moderator.moderator for moderator in encoded),
+            (*diary.notes, *filled, *doubts),
+            series,
+            diary,
         )
 
     @property

@@ -115,7 +115,7 @@ class ModeratedVAR:
 
 
 def _names(names: Any) -> tuple[str, ...]:
-    return () if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
+    return tuple(map(str, columns.as_list(names)))
 
 
 def _initial(initial: Any, size: int) -> Any:

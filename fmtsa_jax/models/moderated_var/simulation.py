@@ -27,7 +27,7 @@ def simulate(
         raise InputError(f"compliance={compliance!r} must be above 0 and at most 1.")
     present = {columns.fold(name) for name in design.columns}
     design = design.with_numbers(
-        {name: np.zeros(len(design.grid)) for name in options.variables if columns.fold(name) not in present}
+        {name: np.where(design.present, 0.0, np.nan) for name in options.variables if columns.fold(name) not in present}
     )
     model, sample = options.bind(design)
     series, people = sample.series, len(sample.people)
@@ -48,9 +48,9 @@ def simulate(
         )
     skipped = draws.uniform(series.people, seeds) >= compliance
     emptied = [moderator.column for moderator in sample.moderators if compliance < 1]
-    return design.with_numbers(dict(zip(options.variables, answers, strict=True))).emptied(
-        [*options.variables, *emptied], skipped
-    )
+    return design.with_numbers(
+        dict(zip(options.variables, answers, strict=True)), f"Simulated {', '.join(options.variables)}."
+    ).emptied([*options.variables, *emptied], skipped)
 
 
 def _values(

@@ -1,0 +1,103 @@
+"""From a table and the user's description of it to a table on the grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.data import clocks, columns, dates, preparation
+from fmtsa_jax.data import duplicates as duplicate_rules
+from fmtsa_jax.data.gridded import Gridded, Roles
+from fmtsa_jax.data.layout import lay_out
+from fmtsa_jax.errors import InputError, require_choice
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The arguments of `Diary` that say how to treat the rows."""
+
+    night: int | str | None = None
+    beeps_per_day: int | None = None
+    interval: Any = None
+    timezone: str | None = None
+    date_order: str | None = None
+    missing: Any = None
+    duplicates: str = "error"
+    day_level: Sequence[str] = ()
+    person_level: Sequence[str] = ()
+
+    def check(self, roles: Roles) -> None:
+        require_choice("duplicates", self.duplicates, duplicate_rules.RULES)
+        if self.date_order is not None:
+            require_choice("date_order", self.date_order, dates.DATE_ORDERS)
+        given = {role for role in ("day", "beep", "occasion", "time") if getattr(roles, role) is not None}
+        if given not in ({"occasion"}, {"day"}, {"day", "beep"}, {"time"}, {"day", "time"}):
+            raise InputError(
+                "Say how time runs, in one way: time= with interval=; day= with beep=; day= alone; or occasion=."
+            )
+        if ("time" in given) != (self.interval is not None):
+            raise InputError(
+                "time= and interval= go together: the interval, such as '3h', is the length of one occasion."
+            )
+        if "beep" not in given and self.beeps_per_day is not None:
+            raise InputError("beeps_per_day= needs beep=.")
+        if "beep" not in given and self.night is not None and (self.night != "break" or "time" not in given):
+            raise InputError("A number for night= needs day= and beep=. With time=, the only choice is night='break'.")
+
+
+def build(table: pd.DataFrame, roles: Roles, rules: Rules, notes: list[str]) -> Gridded:
+    roles = Roles(*(None if name is None else columns.find(name, table.columns) for name in roles))
+    if len(set(roles.named)) < len(roles.named):
+        raise InputError("One column cannot have two of the roles person, period, day, beep, occasion and time.")
+    if table.empty:
+        raise InputError("The table has no rows.")
+    if rules.missing is not None:
+        table = preparation.without_codes(table, rules.missing, roles.named, notes)
+    if roles.person is not None:  # so that the ids are looked at once
+        table = table.assign(**{roles.person: pd.Categorical.from_codes(*columns.identifiers(table[roles.person]))})
+    person = np.zeros(len(table), int) if roles.person is None else table[roles.person].cat.codes.to_numpy(int)
+    clock = _clock(table, roles, rules, person, notes)
+    levels = {
+        columns.find(name, table.columns): unit
+        for unit, names in [("day", rules.day_level), ("person", rules.person_level)]
+        for name in columns.as_list(names)
+    }
+    table = _spread_before_rows_are_lost(table, levels, roles, clock, person)
+    table, origin, grid = lay_out(table, roles.person, roles.period, clock, rules.duplicates, notes)
+    notes.append(clock.description)
+    if roles.period is not None:
+        notes.append(f"Nothing carries over between the periods of {roles.period}.")
+    if levels:
+        notes.append(f"Spread over their day or person: {', '.join(levels)}.")
+    gridded = Gridded(table, origin, grid, roles)
+    groups = {name: grid.opens_day.cumsum() if unit == "day" else grid.person for name, unit in levels.items()}
+    return gridded.adding(
+        {name: preparation.spread(gridded.column(name), groups[name], unit) for name, unit in levels.items()}
+    )
+
+
+def _clock(table: pd.DataFrame, roles: Roles, rules: Rules, person: np.ndarray, notes: list[str]) -> clocks.Clock:
+    if roles.occasion is not None:
+        return clocks.Occasions(table[roles.occasion])
+    if roles.time is not None:
+        parts = [table[name] for name in (roles.day, roles.time) if name is not None]
+        return clocks.timed(parts, person, rules.interval, rules.night, rules.timezone, rules.date_order, notes)
+    beep, night = None if roles.beep is None else table[roles.beep], None if rules.night == "break" else rules.night
+    return clocks.Beeps(table[roles.day], beep, night, rules.beeps_per_day, rules.timezone, rules.date_order)
+
+
+def _spread_before_rows_are_lost(
+    table: pd.DataFrame, levels: dict[str, str], roles: Roles, clock: clocks.Clock, person: np.ndarray
+) -> pd.DataFrame:
+    """A morning questionnaire or an intake may sit on a row that has no beep."""
+    for name, unit in levels.items():
+        group = person
+        if unit == "day":
+            if clock.days is None:
+                raise InputError("day_level= needs days. Build the diary with day= or time=.")
+            keys = [person, clock.days, *([table[roles.period].to_numpy()] if roles.period else [])]
+            group = pd.Series(person).groupby(keys).ngroup().fillna(-1).to_numpy(int)
+        table = table.assign(**{name: preparation.spread(table[name], group, unit)})
+    return table

@@ -1,0 +1,86 @@
+"""Reads delimited text. charset-normalizer finds the encoding, and CleverCSV the separator."""
+
+import csv
+import itertools
+import warnings
+from functools import partial
+from pathlib import Path
+
+import charset_normalizer
+import clevercsv
+import pandas as pd
+
+from fmtsa_jax.data import cells, columns
+from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, Header, find_header
+from fmtsa_jax.errors import InputError
+
+# A table holds too little prose to tell one 8-bit code page from another, so the others need `encoding=`.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_SEPARATORS = [",", ";", "\t", "|", " "]
+_SNIFFED_CHARACTERS = 50_000
+
+
+def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFrame, str | None]:
+    """The table, and the decimal mark if the file shows one."""
+    encoding = options.encoding or _encoding(path)
+    with path.open(encoding=encoding) as text:
+        lines = list(itertools.islice(text, SAMPLE_ROWS))
+    separator = {"\\t": "\t"}.get(options.separator or "", options.separator) or _separator(lines)
+    if len(separator) != 1:
+        raise InputError(f"separator={separator!r} must be one character.")
+    if separator == " ":
+        lines = [line.strip() + "\n" for line in lines]
+    rows = list(csv.reader((line.removeprefix("\ufeff") for line in lines), delimiter=separator, skipinitialspace=True))
+    header = find_header(rows, options)
+    body = [row for row in rows[header.first_row :] if any(row)]
+    decimal = options.decimal or cells.evident_mark(set(itertools.chain.from_iterable(body)))
+    width = max(len(header.names), *map(len, body), 1)
+    as_typed = _person_fields(header, options, width)
+    parse = partial(
+        pd.read_csv,
+        path,
+        encoding=encoding,
+        compression=None,
+        sep=r"\s+" if separator == " " else separator,
+        names=range(width),
+        skiprows=header.first_row,
+        skip_blank_lines=False,  # so that messages give the row numbers that a spreadsheet shows
+        skipinitialspace=any(f"{separator} " in line for line in lines),  # which is slower
+        decimal="." if separator == "," else decimal or ("," if separator == ";" else "."),
+        keep_default_na=False,
+        na_values={field: [""] if field in as_typed else cells.EMPTY for field in range(width)},
+    )
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        table = parse(dtype=dict.fromkeys(as_typed, "str"))
+    # pandas types a large file piece by piece, so a column can come back as part numbers and part text.
+    if mixed := [field for field, dtype in table.dtypes.items() if pd.api.types.is_object_dtype(dtype)]:
+        table = parse(dtype=dict.fromkeys(as_typed + mixed, "str"))
+    mark = f", decimal mark {decimal!r}" if decimal else ""
+    notes.append(f"Read as text: separator {separator!r}{mark}, encoding {encoding.replace('_', '-')}.")
+    return header.apply(
+        table.set_axis(table.index + header.first_row + 1), all(len(row) == width for row in body), notes
+    ), decimal
+
+
+def _encoding(path: Path) -> str:
+    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        raise InputError("it is not text in a usual encoding. Pass encoding=, or save it as UTF-8 CSV.")
+    return match.encoding
+
+
+def _separator(lines: list[str]) -> str:
+    sample = "".join(line for line in lines if line.strip())
+    sample = sample[: sample.rfind("\n", 0, _SNIFFED_CHARACTERS) + 1 or _SNIFFED_CHARACTERS]
+    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS) if sample else None
+    return (dialect and dialect.delimiter) or ","
+
+
+def _person_fields(header: Header, options: FileOptions, width: int) -> list[int]:
+    """Where the ids may be, which must stay text: row names would push them one field to the right."""
+    fields = [
+        field
+        for field, name in enumerate(header.names)
+        if options.person and columns.fold(name) == columns.fold(options.person)
+    ]
+    return fields + [field + 1 for field in fields if width > len(header.names)]

@@ -1,0 +1,131 @@
+"""What a diary holds, in words and small tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from fmtsa_jax.data import columns, filling, plausibility
+from fmtsa_jax.data.grid import Grid, within
+from fmtsa_jax.errors import listing
+from fmtsa_jax.text import Block, Heading, Summary, count, number
+
+if TYPE_CHECKING:
+    from fmtsa_jax.data.diary import Diary
+
+STUCK_SHARE = 0.7
+_MOST_ITEMS = 100
+
+
+class Description:
+    """Of the named variables or, by default, of every numeric column that changes from one occasion to the next."""
+
+    def __init__(self, diary: "Diary", variables: Sequence[str] | None) -> None:
+        self.diary, self.grid = diary, diary.grid
+        self.others: dict[str, list[str]] = {}
+        if variables is None:
+            self.items = self._sort_columns()
+        else:
+            self.items = {diary.find(name): diary.numbers(name) for name in columns.as_list(variables)}
+        known = sum((~np.isnan(values) for values in self.items.values()), np.zeros(len(self.grid), int))
+        # Exports fill some columns on every row, so without names one value does not make an answered occasion.
+        self.answered = diary.present & (known >= (len(self.items) / 2 if variables is None else 1))
+        self.complete = diary.present & (known == len(self.items))
+
+    def people(self) -> pd.DataFrame:
+        grid, answered = self.grid, self.answered
+        beeps, answers = grid.per_person(grid.scheduled), grid.per_person(answered)
+        silent = grid.scheduled & ~answered
+        so_far = silent.cumsum()
+        gap = so_far - (so_far - silent)[np.arange(len(grid)) - within(answered | grid.opens_period)]
+        return pd.DataFrame(
+            {
+                "person": grid.people,
+                "occasions": beeps,
+                "answered": answers,
+                "compliance": answers / beeps,
+                "usable_pairs": grid.per_person(_pairs(answered, grid)),
+                "complete_pairs": grid.per_person(_pairs(self.complete, grid)),
+                "longest_gap": np.maximum.reduceat(gap, grid.starts),
+            }
+        )
+
+    def summary(self) -> Summary:
+        people = self.people()
+        totals = people.drop(columns="person").sum().astype(int)
+        blocks: list[Block] = [
+            f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of {count(totals['occasions'], 'occasion')} "
+            f"answered ({totals['answered'] / totals['occasions']:.0%}); {count(totals['usable_pairs'], 'usable pair')} of adjacent "
+            f"answers, {totals['complete_pairs']:,} of them with every item.",
+            Heading("What was done"),
+            *self.diary.notes,
+            Heading("Per person"),
+            people.drop(columns="person").agg(["min", "median", "max"]).T.map(lambda value: f"{round(value, 2):,g}"),
+        ]
+        if (silent := people["person"][people["answered"] == 0]).size:
+            blocks.append(f"No answers from: {listing(silent, 10)}.")
+        blocks += [Heading("Items"), *self._item_table()]
+        blocks += [f"{kind}: {listing(names, 12)}." for kind, names in self.others.items()]
+        warnings = [
+            note
+            for name, values in self.items.items()
+            for note in (*_code_notes(name, values), *item_notes(name, values, self.grid))
+        ]
+        return Summary.of(blocks + ([Heading("Look out for"), *warnings] if warnings else []))
+
+    def _sort_columns(self) -> dict[str, np.ndarray]:
+        items, grid = {}, self.grid
+        for name, column in self.diary.data_columns():
+            values = columns.try_numbers(column) if columns.is_numeric(column) else None
+            if column.isna().all():
+                kind = "Empty"
+            elif values is None:
+                kind = "Not numeric"
+            elif not (np.fmax.reduceat(values, grid.starts) > np.fmin.reduceat(values, grid.starts)).any():
+                kind = "Constant within each person"
+            elif (
+                grid.day is not None
+                and not grid.opens_day.all()
+                and filling.constant_within_days(values[None], grid).all()
+            ):
+                kind = "Constant within each day"
+            else:
+                items[name] = np.where(np.isinf(values), np.nan, values)
+                continue
+            self.others.setdefault(kind, []).append(name)
+        return items
+
+    def _item_table(self) -> Iterator[Block]:
+        if self.items:
+            shown = pd.DataFrame(dict(list(self.items.items())[:_MOST_ITEMS]))
+            table = shown.agg(["mean", "std", "min", "max"]).T.map(number).rename(columns={"std": "sd"})
+            yield table.assign(answers=shown.count())
+        if len(self.items) > _MOST_ITEMS:
+            yield f"And {len(self.items) - _MOST_ITEMS:,} more; choose with variables=."
+
+
+def item_notes(name: str, values: Float[np.ndarray, "row"], grid: Grid) -> Iterator[str]:
+    """Names the people for whom an item is constant, or mostly at the lowest or highest value in the diary."""
+    low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
+    floor, ceiling, answers = np.fmin.reduce(low), np.fmax.reduce(high), grid.per_person(~np.isnan(values))
+    findings = {"never varies": (low == high) & (answers > 1)}
+    if ((values > floor) & (values < ceiling)).any():  # a yes-or-no item is always at an end
+        for end, value in [("floor", floor), ("ceiling", ceiling)]:
+            stuck = (grid.per_person(values == value) >= STUCK_SHARE * answers) & (low < high)
+            findings[f"is at its {end} ({value:g}) in at least {STUCK_SHARE:.0%} of answers"] = stuck
+    for finding, affected in findings.items():
+        if affected.any():
+            who = f" for {count(int(affected.sum()), 'person', 'people')}: {listing(grid.people[affected])}"
+            yield f"{name} {finding}{who * (len(grid.people) > 1)}."
+
+
+def _code_notes(name: str, values: np.ndarray) -> Iterator[str]:
+    if (coded := plausibility.missing_codes(values)) is not None:
+        codes = ", ".join(f"{code:.0f}" for code in np.unique(values[coded]))
+        yield f"{name} holds what looks like a missing-value code; if it is one, pass missing=[{codes}]."
+
+
+def _pairs(usable: Bool[np.ndarray, "row"], grid: Grid) -> Bool[np.ndarray, "row"]:
+    return usable & np.roll(usable, 1) & ~grid.begins

@@ -1,0 +1,53 @@
+"""Rows of one person at one time."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from fmtsa_jax.data import columns
+from fmtsa_jax.data.header import ROW_NAMES
+from fmtsa_jax.errors import InputError, listing
+from fmtsa_jax.text import count
+
+RULES = ("error", "first", "last", "most_complete", "mean")
+
+
+def resolve(
+    table: pd.DataFrame, rows: Int[np.ndarray, "row"], repeats: Bool[np.ndarray, "row"], rule: str, notes: list[str]
+) -> tuple[pd.DataFrame, Bool[np.ndarray, "row"]]:
+    """Chooses one of each group of `rows`, in which `repeats` marks all but the first. `"mean"` changes the table."""
+    involved = np.flatnonzero(repeats | np.roll(repeats, -1))
+    group = (~repeats).cumsum()[involved]
+    part = table.take(rows[involved]).loc[:, table.columns != ROW_NAMES]
+    copies = part.set_axis(range(part.shape[1]), axis=1).assign(group=group).duplicated().to_numpy()
+    keep = np.ones(len(rows), bool)
+    keep[involved[copies]] = False
+    if copies.any():
+        notes.append(f"Dropped {count(int(copies.sum()), 'exact copy', 'exact copies')} of another row.")
+    conflicting = ~copies & (np.bincount(group[~copies])[group] > 1)
+    if not conflicting.any():
+        return table, keep
+    involved, group, part = involved[conflicting], group[conflicting], part[conflicting]
+    times = len(np.unique(group))
+    if rule == "error":
+        clash = part[group == group[0]]
+        differing = clash.columns[clash.nunique(dropna=False) > 1]
+        names = " and ".join(map(columns.row_name, clash.index[:2]))
+        raise InputError(
+            f"{names[0].upper()}{names[1:]} have the same person and time but differ in {listing(map(repr, differing), 3)}"
+            f"{f'; so do rows at {times - 1:,} other times' * (times > 1)}. Check that person= and, if days restart, period= "
+            f"are given. Otherwise choose duplicates= from {', '.join(RULES[1:])}."
+        )
+    merit = {"last": np.arange(len(part)), "most_complete": part.notna().sum(axis=1).to_numpy()}.get(
+        rule, np.zeros(len(part))
+    )
+    winners = involved[pd.Series(merit).groupby(group).idxmax()]
+    keep[involved], keep[winners] = False, True
+    if rule == "mean":
+        table = table.copy(deep=False)
+        for position in np.flatnonzero([columns.is_numeric(column) for _, column in table.items()]):
+            values = columns.try_numbers(table.iloc[:, position]).copy()
+            values[rows[winners]] = pd.Series(values[rows[involved]]).groupby(group).mean()
+            table.isetitem(position, values)
+    notes.append(f"At {count(times, 'time')}, rows of one person conflicted; applied the rule {rule!r}.")
+    return table, keep

@@ -1,0 +1,77 @@
+"""Finds a table's header below any title rows, by the column names that the user gave."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from fmtsa_jax.data import cells, columns
+from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.text import count
+
+SAMPLE_ROWS = 100
+ROW_NAMES = "row_names"
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """`wanted` holds the columns that the table must have. The rest are `Diary`'s arguments."""
+
+    wanted: Sequence[str] = ()
+    person: str | None = None
+    names: Sequence[str] | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    skip_rows: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            require_choice("decimal", self.decimal, (".", ","))
+
+    def found_in(self, names: Sequence[str]) -> int:
+        return len(set(map(columns.fold, self.wanted)) & set(map(columns.fold, names)))
+
+
+class Header(NamedTuple):
+    names: list[str]
+    first_row: int
+    titles: int
+
+    def apply(self, table: pd.DataFrame, evenly_wide: bool, notes: list[str]) -> pd.DataFrame:
+        """Names the columns. `evenly_wide` says that all rows have equally many fields."""
+        names, beyond = list(self.names), table.iloc[:, len(self.names) :].notna().any(axis=1)
+        if beyond.any():
+            if not evenly_wide or table.shape[1] > len(names) + 1 or table[0].dropna().duplicated().any():
+                raise InputError(
+                    f"row {beyond.idxmax()} has more fields than the {len(names)} column names. "
+                    "Look for a separator inside an unquoted cell, or a missing name."
+                )
+            names = ["", *names]
+        if self.titles:
+            notes.append(f"Skipped {count(self.titles, 'title row')}.")
+        names = [name or (f"column_{field + 1}" if field else ROW_NAMES) for field, name in enumerate(names)]
+        return table.iloc[:, : len(names)].set_axis(names, axis=1)
+
+
+def find_header(rows: Sequence[Sequence[str]], options: FileOptions) -> Header:
+    """The header is the row with most of the wanted names, and among those the first that is about as full as the table."""
+    rows = [[] if number in options.skip_rows else [cell.strip() for cell in row] for number, row in enumerate(rows, 1)]
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        raise InputError("it is empty.")
+    first = max(range(len(rows)), key=lambda row: (options.found_in(rows[row]), filled[row] > max(filled) / 2))
+    if options.names is None:
+        if cells.fitting_marks(pd.Series(rows[first], dtype="str")).any(axis=1).mean() > 0.5 and not options.found_in(
+            rows[first]
+        ):
+            raise InputError("it seems to have no header. Give the columns' names with names=.")
+        return Header(rows[first], first + 1, sum(map(bool, filled[:first])))
+    if options.found_in(rows[first]):
+        raise InputError(f"row {first + 1} is a header already. Leave out names=, or pass skip_rows=[{first + 1}].")
+    first = next(row for row, size in enumerate(filled) if size > 1 or max(filled) == 1)
+    if max(filled) > len(options.names) or max(map(len, rows)) < len(options.names):
+        raise InputError(f"it has {max(filled)} columns, but names= lists {len(options.names)}.")
+    return Header(list(options.names), first, sum(map(bool, filled[:first])))

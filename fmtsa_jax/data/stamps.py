@@ -1,0 +1,207 @@
+"""Reads timestamps, with or without zones, as seconds since 1970."""
+
+import re
+import zoneinfo
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Float
+
+from fmtsa_jax.data import columns, dates
+from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.text import count
+
+DAY = 86_400
+_DATE_AND_HOUR = r"^(?P<date>.*?)(?:[\sT,_]|at|-\s)*(?P<hour>\d{1,2})$"
+_AFTER_HOUR = r"^(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?P<rest>.*):$"
+_HALF_AND_ZONE = re.compile(r"(?:([ap])\.?m\b\.?)?\s*(.*)", re.IGNORECASE | re.DOTALL)
+_OFFSET = re.compile(r"(?:UTC|GMT)?\s*([+-])([01]?\d)(?::?([0-5]\d))?(?:\s*[\[(].*|\s+[A-Z]+)?")
+# Seconds per unit, and the value at 1970, for numbers from these sizes up: spreadsheet days, then Unix times.
+_COUNTS = [
+    (2e4, 8e4, DAY, 25_569),
+    (1e8, 5e9, 1, 0),
+    (1e11, 5e12, 1e-3, 0),
+    (1e14, 5e15, 1e-6, 0),
+    (1e17, 5e18, 1e-9, 0),
+]
+
+
+class Stamps(NamedTuple):
+    """`instant` measures elapsed time. `local` is what the clock on the wall showed, which decides the day."""
+
+    instant: Float[np.ndarray, "row"]
+    local: Float[np.ndarray, "row"]
+
+
+class _Written(NamedTuple):
+    """A clock reading, and its distance from UTC in seconds (NaN if it states none)."""
+
+    clock: Float[np.ndarray, "row"]
+    offset: Float[np.ndarray, "row"]
+
+
+def read(
+    parts: list[pd.Series], person: np.ndarray, timezone: str | None, order: str | None, notes: list[str]
+) -> Stamps:
+    """`parts` is one column of timestamps, or a column of dates and a column of times of day."""
+    zone = _zone(timezone)
+    if len(parts) == 1:
+        clock, offset = _written(parts[0], zone, order)
+    else:
+        time, offset = _time_of_day(parts[1], zone)
+        clock = days(parts[0], timezone, order) * DAY + time
+    bare = np.isnan(offset) & ~np.isnan(clock)
+    if zone is None:
+        if bare.any() and not np.isnan(offset).all():
+            raise InputError(
+                f"{columns.cell(parts[-1], int(bare.argmax()))}, without a zone, unlike other rows. Pass timezone=."
+            )
+        if bare.any() or columns.is_numeric(parts[-1]):
+            notes.append("Times are taken as written, without clock changes; timezone= would allow for those.")
+        return Stamps(clock - np.nan_to_num(offset), clock)
+    instant, local, stated = clock - offset, clock.copy(), ~np.isnan(offset)
+    instant[bare] = _localise(clock[bare], person[bare], zone, notes)
+    local[stated] = _seconds(_index(instant[stated]).tz_localize(UTC).tz_convert(zone).tz_localize(None))
+    return Stamps(instant, local)
+
+
+def days(column: pd.Series, timezone: str | None, order: str | None) -> Float[np.ndarray, "row"]:
+    """The calendar days of dates or timestamps, counted from 1970."""
+    codes = pd.factorize(column, use_na_sentinel=False)[0]
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))  # each distinct value is read once
+    return np.floor(read([column.take(first)], np.zeros(len(first)), timezone, order, []).local / DAY)[codes]
+
+
+def _written(column: pd.Series, zone: zoneinfo.ZoneInfo | None, order: str | None) -> _Written:
+    no_offset = np.full(len(column), np.nan)
+    if pd.api.types.is_datetime64_any_dtype(column):
+        index = pd.DatetimeIndex(column)
+        clock = _seconds(index.tz_localize(None))
+        return _Written(clock, no_offset if index.tz is None else clock - _seconds(index.tz_convert(None)))
+    if columns.is_numeric(column):
+        values = columns.numbers(column)
+        if (compact := dates.compact_dates(values)) is not None:
+            return _Written(compact * DAY, no_offset)
+        typical = np.nanmedian(values) if not np.isnan(values).all() else 1e9
+        for low, high, unit, origin in _COUNTS:
+            if low <= typical < high:
+                if (odd := (values < low) | (values >= high)).any():
+                    raise InputError(f"{columns.cell(column, int(odd.argmax()))}, which is not a time like the others.")
+                seconds = ((values - origin) * unit).round(3)
+                return _Written(seconds, no_offset if origin else np.where(np.isnan(values), np.nan, 0))
+        raise InputError(
+            f"Column {column.name!r} holds numbers that are neither Unix times nor dates. "
+            "If they are hours or other units, give interval= as a number in those units."
+        )
+    date, time, offset = _split(column, zone)
+    if (undated := (date == "").to_numpy()).any():
+        raise InputError(
+            f"{columns.cell(column, int(undated.argmax()))}, which has no date. Name the date's column with day=."
+        )
+    return _Written(dates.day_numbers(date, column, order) * DAY + np.nan_to_num(time), offset)
+
+
+def _time_of_day(column: pd.Series, zone: zoneinfo.ZoneInfo | None) -> _Written:
+    if pd.api.types.is_timedelta64_dtype(column):
+        return _Written(column.dt.total_seconds().to_numpy(), np.full(len(column), np.nan))
+    _, time, offset = _split(column, zone)
+    if (wrong := np.isnan(time) & column.notna().to_numpy()).any():
+        raise InputError(f"{columns.cell(column, int(wrong.argmax()))}, which is not a time of day like 14:30.")
+    return _Written(time, offset)
+
+
+def _split(column: pd.Series, zone: zoneinfo.ZoneInfo | None) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+    """The date's text, the seconds into the day (NaN if there is no time) and the zone's offset.
+
+    The texts on either side of the first colon take few distinct values, so only those are parsed.
+    """
+    texts = pa.array(column.astype("str").fillna(""), pa.large_string())
+    nothing, colon = (pa.scalar(text, pa.large_string()) for text in ("", ":"))
+    halves = pc.split_pattern(pc.binary_join_element_wise(texts, nothing, colon), ":", max_splits=1)
+    (heads, before), (tails, after) = (pd.factorize(pc.list_element(halves, half).to_pandas()) for half in (0, 1))
+    timed = np.asarray(after != "")[tails]
+    head, tail = _groups(before, _DATE_AND_HOUR), _groups(after, _AFTER_HOUR)
+    hour = head["hour"].astype(float).to_numpy()[heads]
+    seconds = 60 * tail["minute"].astype(float) + tail["second"].str.replace(",", ".").replace("", "0").astype(float)
+    suffixes, distinct = pd.factorize(tail["rest"].fillna(""))
+    suffix = suffixes[tails]
+    half, offset = np.zeros(len(distinct)), np.zeros(len(distinct))
+    for index, text in enumerate(distinct):
+        letter, name = _HALF_AND_ZONE.fullmatch(text).groups()  # type: ignore[union-attr]
+        half[index], offset[index] = {"a": 0, "p": 12}.get((letter or "").lower(), np.nan), _offset(name, zone)
+        if np.isinf(offset[index]):
+            raise InputError(
+                f"{columns.cell(column, int((suffix == index).argmax()))}, whose zone {name!r} is unknown or has "
+                "several meanings. Pass the place's timezone=, or write an offset such as +01:00."
+            )
+    on_dial = ~np.isnan(half[suffix])
+    time = 3600 * np.where(on_dial, hour % 12 + half[suffix], hour) + seconds.to_numpy()[tails]
+    if (wrong := timed & ~((time <= DAY) & (~on_dial | (hour <= 12)))).any():
+        raise InputError(f"{columns.cell(column, int(wrong.argmax()))}, which is not a time like 2024-03-31 14:30.")
+    names = pd.concat([pd.Series(before, dtype="str").replace("", None), head["date"]], ignore_index=True)
+    return names.take(heads + len(before) * timed), np.where(timed, time, np.nan), offset[suffix]
+
+
+def _groups(texts: pd.Index, pattern: str) -> pd.DataFrame:
+    groups = pc.extract_regex(pa.array(texts, pa.large_string()), pattern)
+    return pa.Table.from_struct_array(groups).to_pandas().astype("str")
+
+
+def _offset(name: str, zone: zoneinfo.ZoneInfo | None) -> float:
+    """Seconds ahead of UTC: NaN if `name` is empty, and infinite if it does not say."""
+    if not name:
+        return np.nan
+    if name.upper() in ("Z", "UTC", "GMT"):
+        return 0
+    if parts := _OFFSET.fullmatch(name):
+        return int(f"{parts[1]}1") * (3600 * int(parts[2]) + 60 * int(parts[3] or 0))
+    for zones in ([zone] if zone else [], map(zoneinfo.ZoneInfo, zoneinfo.available_timezones())):
+        seasons = [datetime(2024, month, 15, tzinfo=one) for one in zones for month in (1, 7)]
+        offsets = {moment.utcoffset() for moment in seasons if moment.tzname() == name.upper()}
+        if len(offsets) == 1:
+            return offsets.pop().total_seconds()  # type: ignore[union-attr]
+    return np.inf
+
+
+def _localise(clock: np.ndarray, person: np.ndarray, zone: zoneinfo.ZoneInfo, notes: list[str]) -> np.ndarray:
+    """In the hour that autumn repeats, a time is the first pass unless the person's rows have already reached it."""
+    codes, quarters = pd.factorize(np.floor(clock / 900) * 900)  # clocks change on a quarter of an hour
+    first, last = (
+        _seconds(
+            _index(quarters)
+            .tz_localize(zone, ambiguous=np.full(len(quarters), summer), nonexistent=pd.Timedelta("1h"))
+            .tz_convert(None)
+        )
+        - quarters
+        for summer in (True, False)
+    )
+    instant, repeated = clock + first[codes], np.flatnonzero((first != last)[codes])
+    if len(repeated):
+        times, night = pd.Series(clock[repeated]), [person[repeated], clock[repeated] // DAY]
+        second = repeated[(times.groupby(night).diff() <= 0).groupby(night).cummax()]
+        instant[second] = clock[second] + last[codes[second]]
+        notes.append(
+            f"{count(len(repeated), 'time')} fell in the hour that the clock repeats; the order of the rows settled which pass."
+        )
+    return instant
+
+
+def _zone(name: str | None) -> zoneinfo.ZoneInfo | None:
+    try:
+        return None if name is None else zoneinfo.ZoneInfo(str(name))
+    except (KeyError, ValueError, OSError) as error:
+        raise InputError(
+            f"timezone={name!r} is unknown. {suggestion(name, sorted(zoneinfo.available_timezones()))}"
+        ) from error
+
+
+def _seconds(index: pd.DatetimeIndex) -> np.ndarray:
+    return (index.as_unit("ms").to_numpy() - np.datetime64(0, "ms")) / np.timedelta64(1, "s")
+
+
+def _index(seconds: np.ndarray) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex((seconds * 1000).round().astype("datetime64[ms]"))
