@@ -2,6 +2,8 @@
 
 Each person has 121 days of 5 beeps, 79% answered. The moderator shifts the first variable's level by 1 SD, raises
 its autoregression by 0.4 and doubles its innovation variance.
+Under "assumed breaks" the process runs through the night, but the model restarts it each morning.
+
 Usage: python benchmarks/interval_coverage.py [--people 2000]
 """
 
@@ -33,7 +35,7 @@ def moderator(kind, shape, rng):
 
 def condition(form, kind, nights, people, seed):
     rng = np.random.default_rng(seed)
-    day_length = workload.BEEPS + workload.NIGHT * (nights == "bridged")
+    day_length = workload.BEEPS + workload.NIGHT * (nights != "breaks")
     values = moderator(kind, (people, DAYS * day_length), rng)
     mornings = np.arange(values.shape[1]) % day_length == 0
     answers = workload.draw(TRUTH, values, rng, form, restart=mornings if nights == "breaks" else None)
@@ -63,7 +65,9 @@ if __name__ == "__main__":
     people = parser.parse_args().people
     warnings.simplefilter("ignore", fm.FitWarning)
     grid = itertools.product(
-        ["mean", "intercept"], ["independent", "autocorrelated", "before/after"], ["bridged", "breaks"]
+        ["mean", "intercept"],
+        ["independent", "autocorrelated", "before/after"],
+        ["bridged", "breaks", "assumed breaks"],
     )
     print(
         pd.DataFrame([condition(*cell, people, seed) for seed, cell in enumerate(grid)]).round(1).to_string(index=False)

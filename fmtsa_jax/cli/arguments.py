@@ -10,8 +10,9 @@ from typing import Any, NoReturn
 from fmtsa_jax.errors import InputError
 
 Flags = Mapping[str, dict[str, Any]]
-_COLUMN, _SWITCH = {"metavar": "COLUMN"}, {"action": "store_true"}
-_MANY = {"nargs": "+", "action": "extend"}
+_COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
+_SWITCH = {"action": "store_true"}
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 
 def number_or_text(text: str) -> int | float | str:

@@ -122,13 +122,14 @@ class Intervals:
         moved, pushed = abs(ticks - exact).round(9), int((ticks != nearest).sum())
         if (moved > 1.5).mean() > 0.25:
             raise InputError(
-                f"An interval of {self._duration(self.interval)} is too long: many answers would move by several occasions. "
-                "Choose an interval= near the usual time between answers; daily() averages over days."
+                f"An interval of {self._duration(self.interval)} is too long: many answers would move by several "
+                "occasions. Choose an interval= near the usual time between answers; daily() averages over days."
             )
         farthest = columns.row_name(self.source.index[rows[moved.argmax()]])
         notes.append(
-            f"To reach the grid, answers moved by {self._duration(moved.mean() * self.interval)} on average and at most "
-            f"{self._duration(moved.max() * self.interval)} ({farthest}); {pushed:,} gave up their nearest slot to another answer."
+            f"To reach the grid, answers moved by {self._duration(moved.mean() * self.interval)} on average and at "
+            f"most {self._duration(moved.max() * self.interval)} ({farthest}); {pushed:,} gave up their nearest slot "
+            "to another answer."
             if moved.any()
             else "Every answer lies exactly on the grid."
         )
@@ -137,7 +138,7 @@ class Intervals:
     def calendar(self, ticks: np.ndarray, origin: np.ndarray, opens: np.ndarray) -> dict[str, Any]:
         if self.local is None or self.by_date:
             return {"day": ticks} if self.by_date else {"scheduled": origin >= 0}
-        # An empty slot belongs to the day that the clock has reached since the last answer, but not past the next one's.
+        # An empty slot belongs to the day that the clock has reached, but to none after the next answer's.
         held = origin >= 0
         slots, days = np.flatnonzero(held), self.local[origin[held]] / stamps.DAY
         pace, counts = self.interval / stamps.DAY, np.diff(slots, append=len(held))

@@ -79,7 +79,8 @@ def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
         unclear = fits.all(1) & texts.str.contains("[.,]").to_numpy() | fits.any(1) & np.isnan(values)
         if unclear.any() and not wrong.any():
             raise InputError(
-                f"{cell(column, int(unclear.argmax()))}, which reads differently with decimal='.' and decimal=','. Pass one."
+                f"{cell(column, int(unclear.argmax()))}, which reads differently with decimal='.' and decimal=','. "
+                "Pass one."
             )
     if wrong.any():
         position = int(wrong.argmax())

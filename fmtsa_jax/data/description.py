@@ -56,9 +56,10 @@ class Description:
         people = self.people()
         totals = people.drop(columns="person").sum().astype(int)
         blocks: list[Block] = [
-            f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of {count(totals['occasions'], 'occasion')} "
-            f"answered ({totals['answered'] / totals['occasions']:.0%}); {count(totals['usable_pairs'], 'usable pair')} of adjacent "
-            f"answers, {totals['complete_pairs']:,} of them with every item.",
+            f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of "
+            f"{count(totals['occasions'], 'occasion')} answered ({totals['answered'] / totals['occasions']:.0%}); "
+            f"{count(totals['usable_pairs'], 'usable pair')} of adjacent answers, {totals['complete_pairs']:,} of "
+            "them with every item.",
             Heading("What was done"),
             *self.diary.notes,
             Heading("Per person"),

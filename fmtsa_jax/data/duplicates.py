@@ -34,9 +34,10 @@ def resolve(
         differing = clash.columns[clash.nunique(dropna=False) > 1]
         names = " and ".join(map(columns.row_name, clash.index[:2]))
         raise InputError(
-            f"{names[0].upper()}{names[1:]} have the same person and time but differ in {listing(map(repr, differing), 3)}"
-            f"{f'; so do rows at {times - 1:,} other times' * (times > 1)}. Check that person= and, if days restart, period= "
-            f"are given. Otherwise choose duplicates= from {', '.join(RULES[1:])}."
+            f"{names[0].upper()}{names[1:]} have the same person and time but differ in "
+            f"{listing(map(repr, differing), 3)}{f'; so do rows at {times - 1:,} other times' * (times > 1)}. Check "
+            "that person= and, if days restart, period= are given. Otherwise choose duplicates= from "
+            f"{', '.join(RULES[1:])}."
         )
     merit = {"last": np.arange(len(part)), "most_complete": part.notna().sum(axis=1).to_numpy()}.get(
         rule, np.zeros(len(part))

@@ -57,7 +57,7 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Sequence[Sequence[str]], options: FileOptions) -> Header:
-    """The header is the row with most of the wanted names, and among those the first that is about as full as the table."""
+    """The header has most of the wanted names; among such rows, it is the first about as full as the table."""
     rows = [[] if number in options.skip_rows else [cell.strip() for cell in row] for number, row in enumerate(rows, 1)]
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):

@@ -75,7 +75,8 @@ def _placeable(
         if lacking.any():
             first = listing(map(columns.row_name, table.index[lacking][:3]))
             notes.append(
-                f"Left out {count(int(lacking.sum()), 'row')} without a {role} ({first}{', ...' * bool(lacking.sum() > 3)})."
+                f"Left out {count(int(lacking.sum()), 'row')} without a {role} "
+                f"({first}{', ...' * bool(lacking.sum() > 3)})."
             )
     return np.flatnonzero(placed)
 

@@ -32,9 +32,10 @@ def check_grid(clock: Clock, rows: np.ndarray, opens: np.ndarray, ticks: np.ndar
         later = int(suspect.argmax())
         odd, other = (later - 1, later) if later - starts[run[later]] < ends[run[later]] - later else (later, later - 1)
         raise InputError(
-            f"{columns.cell(clock.source, rows[odd])}, which lies {steps[later]:,} occasions from that person's nearest "
-            f"other time ({columns.row_name(clock.source.index[rows[other]])}). Correct it if it is mistyped, mark separate "
-            f"study periods with period={', or choose a longer interval=' * isinstance(clock, Intervals)}."
+            f"{columns.cell(clock.source, rows[odd])}, which lies {steps[later]:,} occasions from that person's "
+            f"nearest other time ({columns.row_name(clock.source.index[rows[other]])}). Correct it if it is mistyped, "
+            "mark separate study periods with "
+            f"period={', or choose a longer interval=' * isinstance(clock, Intervals)}."
         )
     longest, total = np.add.reduceat(steps, starts).max(), steps.sum()
     for size, limit, what in [
@@ -64,9 +65,9 @@ def check_day_numbers(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.n
         wraps = backward[rare & (fall >= 2) & (days[backward] <= first) & ((days[backward - 1] > first) | (fall > 20))]
         if len(wraps):
             raise InputError(
-                f"{columns.cell(clock.source, rows[wraps[0]])}, just after day {days[wraps[0] - 1]:g}. If the numbers wrap "
-                "or restart, use a column of dates as day=, or name the study's periods with period=. "
-                "If the rows are only out of order, sort them."
+                f"{columns.cell(clock.source, rows[wraps[0]])}, just after day {days[wraps[0] - 1]:g}. If the numbers "
+                "wrap or restart, use a column of dates as day=, or name the study's periods with period=. If the "
+                "rows are only out of order, sort them."
             )
     # Days of the year that have been sorted already show a wrap only as a hole.
     low, high = np.minimum.reduceat(days, starts), np.maximum.reduceat(days, starts)
@@ -74,8 +75,9 @@ def check_day_numbers(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.n
         own = rows[owner == index]
         if np.diff(np.unique(clock.days[own])).max() > 60:
             raise InputError(
-                f"{columns.cell(clock.source, own[clock.days[own].argmax()])}, and the same person has day {low[index]:g} "
-                "with months unused between: these look like days of the year across New Year. Use a column of dates as day=."
+                f"{columns.cell(clock.source, own[clock.days[own].argmax()])}, and the same person has day "
+                f"{low[index]:g} with months unused between: these look like days of the year across New Year. Use a "
+                "column of dates as day=."
             )
 
 

@@ -100,7 +100,9 @@ def _read_workbook(path: Path, options: FileOptions, notes: list[str]) -> pd.Dat
     with pd.ExcelFile(path, engine=_WORKBOOKS[path.suffix.lower()]) as book:
 
         def cells_of(sheet: str, rows: int | None = None) -> pd.DataFrame:
-            return book.parse(sheet, header=None, dtype=object, nrows=rows, keep_default_na=False, na_values=[""])
+            return pd.read_excel(
+                book, sheet, header=None, dtype=object, nrows=rows, keep_default_na=False, na_values=[""]
+            )
 
         if options.sheet is not None and options.sheet not in book.sheet_names:
             raise InputError(f"it has no sheet {options.sheet!r}. {suggestion(options.sheet, book.sheet_names)}")

@@ -185,7 +185,8 @@ def _localise(clock: np.ndarray, person: np.ndarray, zone: zoneinfo.ZoneInfo, no
         second = repeated[(times.groupby(night).diff() <= 0).groupby(night).cummax()]
         instant[second] = clock[second] + last[codes[second]]
         notes.append(
-            f"{count(len(repeated), 'time')} fell in the hour that the clock repeats; the order of the rows settled which pass."
+            f"{count(len(repeated), 'time')} fell in the hour that the clock repeats; the order of the rows settled "
+            "which pass."
         )
     return instant
 

@@ -65,7 +65,7 @@ def inspect(
     return {
         person: Failure(
             BOUNDARY,
-            f"The innovation variance of {variables[vanished[:, person].argmax()]!r}, given the other variables, "
+            f"The innovation variance of {variables[int(vanished[:, person].argmax())]!r}, given the other variables, "
             f"goes to zero at some occasions. {advice}",
         )
         for person in np.flatnonzero(vanished.any(0)).tolist()

@@ -1,0 +1,38 @@
+"""The manual's examples and the notebooks run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import fmtsa_jax as fm
+from fmtsa_jax.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if re.search("```(python|console)", page.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fm.example_diary(people=2, days=40).to_frame().dropna().to_csv("ema.csv", index=False)
+    names = {}
+    for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        else:
+            for command in re.findall(r"^\$ fmtsa (.*)", code, re.MULTILINE):
+                assert main(shlex.split(command)) == 0, command
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook_runs(path, tmp_path):
+    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
+    assert any("text/html" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
