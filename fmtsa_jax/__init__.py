@@ -6,15 +6,24 @@ from typing import TYPE_CHECKING, Any
 from fmtsa_jax.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from fmtsa_jax import engine
+    from fmtsa_jax import engine, plot
     from fmtsa_jax.data import Diary
-    from fmtsa_jax.models import ModeratedVAR, example_diary
-    from fmtsa_jax.results import Fit
+    from fmtsa_jax.models import ModeratedVAR, example_diary, fill_sensitivity, forecast_error, select_moderation
+    from fmtsa_jax.reporting import report
+    from fmtsa_jax.results import Fit, adjust, compare, pool, pool_estimates, pool_test
+    from fmtsa_jax.storage import load, save
 
-__all__ = ["Diary", "Fit", "FitWarning", "InputError", "ModeratedVAR", "engine", "example_diary"]
+__all__ = ["Diary", "Fit", "FitWarning", "InputError", "ModeratedVAR", "adjust", "compare", "engine", "example_diary", "fill_sensitivity", "forecast_error", "load", "plot", "pool", "pool_estimates", "pool_test", "report", "save", "select_moderation"]
 
 # Imported on first use, so that `fmtsa --help` does not wait for JAX and pandas.
-_HOMES = {"Diary": "data", "Fit": "results", "ModeratedVAR": "models", "example_diary": "models"}
+_LAYERS = {
+    "data": ["Diary"],
+    "models": ["ModeratedVAR", "example_diary", "fill_sensitivity", "forecast_error", "select_moderation"],
+    "reporting": ["report"],
+    "results": ["Fit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
+    "storage": ["load", "save"],
+}
+_HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

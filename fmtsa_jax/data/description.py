@@ -35,36 +35,12 @@ class Description:
         self.complete = diary.present & (known == len(self.items))
 
     def people(self) -> pd.DataFrame:
-        grid, answered = self.grid, self.answered
-        beeps, answers = grid.per_person(grid.scheduled), grid.per_person(answered)
-        silent = grid.scheduled & ~answered
-        so_far = silent.cumsum()
-        gap = so_far - (so_far - silent)[np.arange(len(grid)) - within(answered | grid.opens_period)]
-        return pd.DataFrame(
-            {
-                "person": grid.people,
-                "occasions": beeps,
-                "answered": answers,
-                "compliance": answers / beeps,
-                "usable_pairs": grid.per_person(_pairs(answered, grid)),
-                "complete_pairs": grid.per_person(_pairs(self.complete, grid)),
-                "longest_gap": np.maximum.reduceat(gap, grid.starts),
-            }
-        )
+        return people_table(self.grid, self.answered, self.complete)
 
     def summary(self) -> Summary:
         people = self.people()
-        totals = people.drop(columns="person").sum().astype(int)
-        blocks: list[Block] = [
-            f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of "
-            f"{count(totals['occasions'], 'occasion')} answered ({totals['answered'] / totals['occasions']:.0%}); "
-            f"{count(totals['usable_pairs'], 'usable pair')} of adjacent answers, {totals['complete_pairs']:,} of "
-            "them with every item.",
-            Heading("What was done"),
-            *self.diary.notes,
-            Heading("Per person"),
-            people.drop(columns="person").agg(["min", "median", "max"]).T.map(lambda value: f"{round(value, 2):,g}"),
-        ]
+        totals, ranges = attendance(people)
+        blocks: list[Block] = [totals, Heading("What was done"), *self.diary.notes, Heading("Per person"), ranges]
         if (silent := people["person"][people["answered"] == 0]).size:
             blocks.append(f"No answers from: {listing(silent, 10)}.")
         blocks += [Heading("Items"), *self._item_table()]
@@ -105,6 +81,36 @@ class Description:
             yield table.assign(answers=shown.count())
         if len(self.items) > _MOST_ITEMS:
             yield f"And {len(self.items) - _MOST_ITEMS:,} more; choose with variables=."
+
+
+def people_table(grid: Grid, answered: Bool[np.ndarray, "row"], complete: Bool[np.ndarray, "row"]) -> pd.DataFrame:
+    beeps, answers = grid.per_person(grid.scheduled), grid.per_person(answered)
+    silent = grid.scheduled & ~answered
+    so_far = silent.cumsum()
+    gap = so_far - (so_far - silent)[np.arange(len(grid)) - within(answered | grid.opens_period)]
+    return pd.DataFrame(
+        {
+            "person": grid.people,
+            "occasions": beeps,
+            "answered": answers,
+            "compliance": answers / beeps,
+            "usable_pairs": grid.per_person(_pairs(answered, grid)),
+            "complete_pairs": grid.per_person(_pairs(complete, grid)),
+            "longest_gap": np.maximum.reduceat(gap, grid.starts),
+        }
+    )
+
+
+def attendance(people: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    """A sentence on the totals of a `people_table`, and its range over people."""
+    counts = people.drop(columns="person")
+    totals = counts.sum().astype(int)
+    sentence = (
+        f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of {count(totals['occasions'], 'occasion')} "
+        f"answered ({totals['answered'] / totals['occasions']:.0%}); {count(totals['usable_pairs'], 'usable pair')} of adjacent "
+        f"answers, {totals['complete_pairs']:,} of them with every item."
+    )
+    return sentence, counts.agg(["min", "median", "max"]).T.map(lambda value: f"{round(value, 2):,g}")
 
 
 def item_notes(name: str, values: Float[np.ndarray, "row"], grid: Grid) -> Iterator[str]:

@@ -35,7 +35,7 @@ def previous(values: Terms, grid: Grid) -> Terms:
 def by_day(values: Terms, grid: Grid) -> Terms:
     """The mean of that day's known values. A day with none gets its expected value given the neighbouring days."""
     day = grid.opens_day.cumsum() - 1
-    daily = _interpolate(group_means(values, day), grid.person[grid.opens_day], grid.opens_period[grid.opens_day])
+    daily = interpolate(group_means(values, day), grid.person[grid.opens_day], grid.opens_period[grid.opens_day])
     return np.where(np.isnan(values), daily[:, day], values)
 
 
@@ -44,8 +44,17 @@ def expected(values: Terms, grid: Grid) -> Terms:
     daily = constant_within_days(values, grid)
     if daily.all():
         return by_day(values, grid)
-    filled = _interpolate(values, grid.person, grid.opens_period)
+    filled = interpolate(values, grid.person, grid.opens_period)
     return np.where(daily[grid.person], by_day(values, grid), filled) if daily.any() else filled
+
+
+def units(values: Terms, grid: Grid) -> tuple[Bool[np.ndarray, "row"], Float[np.ndarray, "person"]]:
+    """The rows at which the value may change (days or occasions, per person), and its persistence from one to the next."""
+    daily = constant_within_days(values, grid)
+    opens = ~daily[grid.person] | (grid.opens_day if daily.any() else True)
+    per_unit, person = group_means(values, opens.cumsum() - 1), grid.person[opens]
+    deviation = per_unit - group_means(per_unit, person)[:, person]
+    return opens, _persistence(deviation, ~np.isnan(per_unit[0]), person, grid.opens_period[opens])
 
 
 def constant_within_days(values: Terms, grid: Grid) -> Bool[np.ndarray, "person"]:
@@ -65,7 +74,7 @@ def group_means(values: Terms, group: Int[np.ndarray, "row"]) -> Float[np.ndarra
     return least + excess / np.maximum(np.add.reduceat(~np.isnan(values), starts, axis=1, dtype=int), 1)
 
 
-def _interpolate(values: Terms, person: Int[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -> Terms:
+def interpolate(values: Terms, person: Int[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -> Terms:
     """The best linear prediction under a first-order autoregression with each person's own mean and persistence.
 
     With persistence r, and known values a and b steps away, the first has weight r^a (1 - r^2b) / (1 - r^(2a + 2b)).

@@ -16,7 +16,8 @@ from fmtsa_jax.data.grid import within
 from fmtsa_jax.errors import InputError, suggestion
 
 MOST_LEVELS = 20
-FILL_RULES = {"expected": filling.expected, "previous": filling.previous, "day": filling.by_day}
+# Imputation starts from the expected values.
+FILL_RULES = {"expected": filling.expected, "previous": filling.previous, "day": filling.by_day, "multiple": filling.expected}
 _LAGGED = re.compile(r"(.*?)\s*\[\s*-\s*(\d{1,4})\s*\]\s*")
 
 

@@ -1,10 +1,11 @@
 """Optimises from the best guess, retries what failed, and puts the outcome into words."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation.descent import Objective, Search
@@ -14,16 +15,20 @@ from fmtsa_jax.estimation.optimiser import Optimum, Outcome, minimise
 # The lengths, in standard errors per coordinate, of the fixed random moves that follow the model's own guesses.
 _JITTERS = (0.5, 1.0, 1.0, 2.0)
 
+# Takes points and their problems; returns the rows that are degenerate.
+Inspect = Callable[[np.ndarray, np.ndarray], dict[int, Failure]]
+
 
 class Problem(NamedTuple):
-    """Independent minimisations. `inspect(points, problems)` returns the rows that are degenerate."""
+    """Independent minimisations. `fixed` coordinates keep the value that the guesses give them."""
 
     objective: Objective
-    inspect: Callable[[np.ndarray, np.ndarray], dict[int, Failure]]
+    inspect: Inspect
     guesses: Float[np.ndarray, "problem guess free"]
     curvature: Float[np.ndarray, "problem free free"]
     lower: Float[np.ndarray, "problem free"]
     names: list[str]
+    fixed: Bool[np.ndarray, "free"] | bool = False
 
 
 def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
@@ -36,7 +41,7 @@ def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
         moves = np.random.default_rng(0).normal(size=(len(_JITTERS), size)) * np.array(_JITTERS)[:, None]
         errors = problem.curvature[failed].diagonal(axis1=1, axis2=2)[:, None] ** -0.5
         others = problem.guesses[failed, 1:]
-        starts = np.concatenate([others, others[:, :1] + moves * errors], 1)
+        starts = np.concatenate([others, others[:, :1] + moves * errors * np.logical_not(problem.fixed)], 1)
         tries = starts.shape[1]
         again = _attempt(problem, failed.repeat(tries), starts.reshape(-1, size))
         ranks = np.lexsort((again.value.reshape(-1, tries), again.outcome.reshape(-1, tries)))
@@ -47,23 +52,25 @@ def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
     return best, _explain(problem, best)
 
 
-def _attempt(problem: Problem, problems: np.ndarray, starts: np.ndarray) -> Optimum:
-    def degenerate(points: np.ndarray, which: np.ndarray) -> np.ndarray:
-        return np.isin(np.arange(len(points)), list(problem.inspect(points, which)))
+def degenerate(inspect: Inspect, points: np.ndarray, problems: np.ndarray) -> Bool[np.ndarray, "row"]:
+    return np.isin(np.arange(len(points)), list(inspect(points, problems)))
 
-    lower = problem.lower[problems]
-    search = Search.begin(problem.objective, problems, np.maximum(starts, lower), problem.curvature[problems], lower)
-    return minimise(problem.objective, search, degenerate)
+
+def _attempt(problem: Problem, problems: np.ndarray, starts: np.ndarray) -> Optimum:
+    lower, curvature = problem.lower[problems], problem.curvature[problems]
+    search = Search.begin(problem.objective, problems, np.maximum(starts, lower), curvature, lower, problem.fixed)
+    return minimise(problem.objective, search, partial(degenerate, problem.inspect))
 
 
 def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
     names, failures = np.array([repr(name) for name in problem.names], object), {}
-    for row in np.flatnonzero((best.outcome != Outcome.MINIMUM) | best.held.any(1)).tolist():
+    bounded = best.held & np.logical_not(problem.fixed)
+    for row in np.flatnonzero((best.outcome != Outcome.MINIMUM) | bounded.any(1)).tolist():
         outcome = best.outcome[row]
         if outcome == Outcome.MINIMUM:
             failure = Failure(
                 BOUNDARY,
-                f"The estimate of {listing(names[best.held[row]])} is at its lower bound and has no standard error. "
+                f"The estimate of {listing(names[bounded[row]])} is at its lower bound and has no standard error. "
                 "The other estimates hold it there; consider leaving it out of the model.",
             )
         elif outcome == Outcome.ABANDONED:

@@ -1,6 +1,5 @@
 """A chunk of people, standardised and ready for the optimiser."""
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -14,11 +13,16 @@ from fmtsa_jax.estimation.series import Series, Units
 _MATRIX_CELLS = 2**20
 
 
+def most_rows(size: int) -> int:
+    """How many problems with `size` parameters are optimised together."""
+    return max(1, _MATRIX_CELLS // size**2)
+
+
 def chunks(model: Model, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, at least one per core if there is enough work."""
     rows = device.budget().rows
     share = min(rows, max(rows // 8, -(-lengths.sum() // parallel.cores()) + lengths.max(initial=0)))
-    return parallel.split(lengths, share, max(1, _MATRIX_CELLS // len(model.table) ** 2))
+    return parallel.split(lengths, share, most_rows(len(model.table)))
 
 
 class Batch:
@@ -32,7 +36,7 @@ class Batch:
         coordinates = Coordinates.of(model.table, model.to_internal(units)) if shared is None else shared[1]
         self.model = model
         self.units = units
-        self.coordinates = jax.tree.map(lambda a: np.broadcast_to(a, (len(series), *a.shape[1:])), coordinates)
+        self.coordinates = coordinates
         self.series = series.standardised(units)
         self.constants = model.constants(self.series, units)
         self._log_units = (series.people.total(series.answered & series.counted) * np.log(units.answer_scale)).sum(0)
@@ -42,15 +46,18 @@ class Batch:
         self, points: Float[np.ndarray, "row point free"], people: Int[np.ndarray, "row"]
     ) -> tuple[Float[np.ndarray, "row point"], Float[np.ndarray, "row point free"]]:
         rows, each, _ = points.shape
-        basis = self.coordinates.internal.matrix[people]
-        internal = points @ basis.mT + self.coordinates.internal.offset[people, None]
+        basis, origin = self.coordinates.internal.of(people)
+        internal = points @ basis.mT + origin[:, None]
         vectors = np.concatenate([internal.reshape(rows * each, -1), self.constants[people].repeat(each, 0)], 1)
         loglik, gradient = self._likelihood(vectors, people.repeat(each))
         return -loglik.reshape(rows, each), -gradient[:, : basis.shape[1]].reshape(internal.shape) @ basis
 
-    def loglik(self, values: Float[np.ndarray, "person"]) -> Float[np.ndarray, "person"]:
+    def loglik(self, values: Float[np.ndarray, "person"], people: np.ndarray | slice = slice(None)) -> Float[np.ndarray, "person"]:
         """The log-likelihood of the answers in the user's units, from values of this objective."""
-        return -values - self._log_units
+        return -values - self._log_units[people]
+
+    def reported(self, points: Float[np.ndarray, "person free"]) -> Float[np.ndarray, "person row"]:
+        return self.coordinates.reported(points)
 
     def inspect(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, "row"]) -> dict[int, Failure]:
-        return self.model.inspect(self.coordinates.internal(points, people), self.series.take(people))
+        return self.model.inspect(self.coordinates.internal.of(people)(points), self.series.take(people))

@@ -3,15 +3,10 @@
 import hashlib
 from collections.abc import Iterable
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
-from fmtsa_jax import engine
-from fmtsa_jax.engine.tiles import Dynamics
 from fmtsa_jax.errors import require_count
-from fmtsa_jax.estimation.padded import map_rows
-from fmtsa_jax.estimation.series import Ragged, Series
 
 Seeds = UInt32[np.ndarray, "person 2"]
 
@@ -22,19 +17,18 @@ def person_seeds(people: Iterable[object], seed: int) -> Seeds:
     return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 2)
 
 
-def answers(
-    dynamics: Dynamics, vectors: Float[np.ndarray, "person parameter"], series: Series, seeds: Seeds
-) -> Float[np.ndarray, "item row"]:
-    """New answers in the cells that are answered now."""
-    return map_rows(_simulated, dynamics, vectors, series, seeds)
+def numbered(seeds: Seeds, number: Int[np.ndarray, "person"]) -> Seeds:
+    """The seeds of these repetitions. Both generators in use scramble their seeds, so neighbouring ones are unrelated."""
+    return seeds + np.stack([0 * number, number + 1], 1).astype(np.uint32)
 
 
-def uniform(people: Ragged, seeds: Seeds) -> Float[np.ndarray, "row"]:
-    return np.concatenate(
-        [np.random.default_rng(seed).random(count) for seed, count in zip(seeds, people.counts, strict=True)]
-    )
+class Streams:
+    """A generator for each person. A draw gives `counts` rows from each, one person after another."""
 
+    def __init__(self, seeds: Seeds) -> None:
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
 
-def _simulated(system: engine.System, observed: Array, keys: Array) -> Array:
-    length, items, _ = observed.shape
-    return jnp.where(jnp.isnan(observed), jnp.nan, engine.simulate(keys, system, length).answers[:, :items])
+    def draw(self, kind: str, counts: Int[np.ndarray, "person"] | int, *shape: int) -> Float[np.ndarray, "row ..."]:
+        """`kind` names a method of NumPy's generators."""
+        sizes = np.broadcast_to(counts, len(self._generators))
+        return np.concatenate([getattr(generator, kind)(size=(size, *shape)) for generator, size in zip(self._generators, sizes, strict=True)])

@@ -39,6 +39,11 @@ class Estimates:
             took_part=np.ones(people, bool),
         )
 
+    @property
+    def fitted(self) -> Int[np.ndarray, "fitted"]:
+        """The people who have estimates."""
+        return np.flatnonzero(np.isfinite(self.loglik))
+
     def __getitem__(self, people: np.ndarray) -> "Estimates":
         return Estimates(*(getattr(self, field.name)[people] for field in fields(self)))
 

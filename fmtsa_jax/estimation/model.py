@@ -1,9 +1,10 @@
 """What a model family supplies to be fitted. Everything else is inherited."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from fmtsa_jax.engine.tiles import Dynamics
 from fmtsa_jax.estimation.parameters import Affine, Label, ParameterTable
@@ -27,6 +28,13 @@ class Guesses(NamedTuple):
 
     points: Float[np.ndarray, "person guess internal"]
     information: Float[np.ndarray, "person internal internal"]
+
+
+class Quantities(NamedTuple):
+    """Functions of the parameters. `compute` takes reported values and their people; NaN means "does not exist"."""
+
+    labels: tuple[Label, ...]
+    compute: Callable[[Float[np.ndarray, "row point person"], Int[np.ndarray, "person"]], Float[np.ndarray, "quantity point person"]]
 
 
 class Model(Protocol):
@@ -57,17 +65,28 @@ class Model(Protocol):
 
     def to_internal(self, units: Units) -> Affine: ...
 
-    def constants(self, standardised: Series, units: Units) -> Float[np.ndarray, "person constant"]:
-        """Numbers that the system takes from the data, such as the moments of the initial state."""
+    def constants(self, standardised: Series, units: Units, proper: bool = False) -> Float[np.ndarray, "person constant"]:
+        """Numbers that the system takes from the data, such as the moments of the initial state.
+
+        With `proper`, the start is one that can be drawn from.
+        """
 
     def guesses(self, standardised: Series) -> Guesses: ...
 
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         """The people whose values are degenerate or inadmissible."""
 
-    def derived_labels(self) -> tuple[Label, ...]: ...
+    def rescaling(self, answer_sd: Float[np.ndarray, "item person"], covariate_sd: Float[np.ndarray, "term person"]) -> Affine:
+        """From reported values to those for columns divided by these SDs."""
 
-    def derived(
-        self, reported: Float[np.ndarray, "row point person"], covariates: Float[np.ndarray, "covariate person"]
-    ) -> Float[np.ndarray, "quantity point person"]:
-        """The model's quantities at these covariates. NaN where they do not exist at the first point."""
+    def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
+        """The `"network"`, `"standardised"` network, `"implied"` moments or impulse `"response"` at these covariates."""
+
+    def obstacle_to_nesting(self, wider: "Model") -> str | None:
+        """Why this model is not a special case of `wider`, or None if it is."""
+
+    def plain(self) -> dict[str, Any]:
+        """The family's `name` and its `options` as plain data, from which it can be rebuilt."""
+
+    def methods(self) -> str:
+        """The model in the words of a methods section."""

@@ -28,11 +28,12 @@ def map_rows(
     keys = np.zeros((len(series), 2), np.uint32) if seeds is None else seeds
     has_breaks = bool(series.begins.sum() > len(series))
     channels = [series.answers, series.covariates, series.begins[None]]
-    size_class = np.maximum(np.ceil(np.log2(lengths) / 2).astype(int), 3)
-    jobs = []
-    for length in 4 ** np.unique(size_class):
-        people = np.flatnonzero(4**size_class == length)
-        width = int(np.clip(budget.rows * 2 // (length * max(4, dynamics.states**2)), 1, 64))
+    jobs, waiting = [], np.argsort(-lengths, kind="stable")
+    while len(waiting):  # few lengths, for few compilations
+        length = device.round_up(lengths[waiting[0]], 64, 2)
+        people, waiting = np.split(waiting, [(lengths[waiting] > length // 8).sum() if length > 64 else len(waiting)])
+        width = int(np.clip(16 * budget.rows // (length * max(8, dynamics.states**2)), 1, budget.tile_cells // 4))
+        width = min(width, 8) if len(series) <= 8 else width
         jobs += [(people[first : first + width], length, width) for first in range(0, len(people), width)]
 
     def run(job: tuple[np.ndarray, int, int]) -> tuple[np.ndarray, np.ndarray]:

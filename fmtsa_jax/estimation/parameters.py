@@ -1,5 +1,6 @@
 """Parameters described once, as data, and the coordinates in which they are optimised."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -58,18 +59,42 @@ class ParameterTable:
         return first[sources >= 0]
 
     @cached_property
+    def is_slope(self) -> Bool[np.ndarray, "row"]:
+        return np.array([label.moderator is not None for label in self.labels])
+
+    @property
+    def personal_count(self) -> int:
+        return int(self.personal[self.leaders].sum())
+
+    @cached_property
     def selector(self) -> Float[np.ndarray, "row free"]:
         return (self.source[:, None] == np.arange(len(self.leaders))).astype(float)
 
+    def lies_within(self, other: "ParameterTable", key: Callable[[Label], Hashable]) -> bool:
+        """Whether `other` can take every set of values that this table can. Rows match by `key`; absent ones are 0."""
+        rows = {name: row for row, name in enumerate(dict.fromkeys(map(key, (*self.labels, *other.labels))))}
+
+        def span(table: ParameterTable) -> np.ndarray:
+            placed = np.zeros((len(rows), len(table.leaders) + 1))
+            placed[[rows[key(label)] for label in table.labels]] = np.c_[table.selector, table.fixed]
+            return placed
+
+        own, wider = span(self), span(other)
+        own[:, -1] -= wider[:, -1]
+        return np.allclose(wider[:, :-1] @ np.linalg.lstsq(wider[:, :-1], own)[0], own, atol=1e-12)
+
 
 class Affine(NamedTuple):
+    """A map for each person, or a single one that serves everyone."""
+
     matrix: Float[np.ndarray, "person to from"]
     offset: Float[np.ndarray, "person to"]
 
-    def __call__(
-        self, points: Float[np.ndarray, "person from"], people: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
-        return (self.matrix[people] @ points[..., None])[..., 0] + self.offset[people]
+    def of(self, people: np.ndarray) -> "Affine":
+        return self if len(self.matrix) == 1 else Affine(self.matrix[people], self.offset[people])
+
+    def __call__(self, points: Float[np.ndarray, "... person from"]) -> Float[np.ndarray, "... person to"]:
+        return (self.matrix @ points[..., None])[..., 0] + self.offset
 
 
 class Coordinates(NamedTuple):
@@ -82,6 +107,7 @@ class Coordinates(NamedTuple):
 
     internal: Affine
     reported: Affine
+    from_reported: Affine
     lower: Float[np.ndarray, "person free"]
 
     @classmethod
@@ -95,6 +121,7 @@ class Coordinates(NamedTuple):
         return cls(
             Affine(basis, origin - (basis @ along[..., None])[..., 0]),
             Affine(back, table.fixed - (back @ along[..., None])[..., 0]),
+            Affine(triangle @ np.eye(len(table))[table.leaders], along),
             triangle.diagonal(axis1=1, axis2=2) * table.lower[table.leaders] + along,
         )
 

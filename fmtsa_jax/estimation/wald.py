@@ -3,6 +3,7 @@
 from numbers import Real
 
 import numpy as np
+from jaxtyping import Float
 from scipy import special
 
 from fmtsa_jax.errors import InputError
@@ -14,10 +15,21 @@ def critical_value(level: float) -> float:
     return float(special.ndtri((1 + level) / 2))
 
 
-def limits(values: np.ndarray, errors: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    margin = critical_value(level) * errors
+def limits(values: np.ndarray, errors: np.ndarray, level: float, df: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Normal limits, or Student's where there are degrees of freedom."""
+    normal = critical_value(level)
+    margin = errors * (normal if df is None else special.stdtrit(df, (1 + level) / 2))
     return {"lower": values - margin, "upper": values + margin}
 
 
-def p_values(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    return 2 * special.ndtr(-abs(values / errors))
+def p_values(values: np.ndarray, errors: np.ndarray, df: np.ndarray | None = None) -> np.ndarray:
+    tail = -abs(values / errors)
+    return 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))
+
+
+def statistic(values: Float[np.ndarray, "... k"], cov: Float[np.ndarray, "... k k"]) -> Float[np.ndarray, "..."]:
+    """The chi-square for all values being zero; NaN where an input is."""
+    scale = np.sqrt(cov.diagonal(axis1=-2, axis2=-1))
+    usable = np.isfinite(values / scale).all(-1)
+    correlation = np.where(usable[..., None, None], cov / scale[..., None] / scale[..., None, :], np.eye(values.shape[-1]))
+    return np.vecdot(values / scale, np.linalg.solve(correlation, (values / scale)[..., None])[..., 0])

@@ -2,5 +2,6 @@
 
 from fmtsa_jax.models.example import example_diary
 from fmtsa_jax.models.moderated_var.model import ModeratedVAR
+from fmtsa_jax.models.procedures import fill_sensitivity, forecast_error, select_moderation
 
-__all__ = ["ModeratedVAR", "example_diary"]
+__all__ = ["ModeratedVAR", "example_diary", "fill_sensitivity", "forecast_error", "select_moderation"]

@@ -1,96 +1,144 @@
 """The public `Fit`."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
-from fmtsa_jax.errors import FitWarning, InputError, listing, require_choice
-from fmtsa_jax.estimation import wald
-from fmtsa_jax.estimation.delta import delta_method
-from fmtsa_jax.estimation.estimates import Estimates, standard_errors
-from fmtsa_jax.estimation.model import CONVERGED, Model
+from fmtsa_jax.errors import InputError, require_count
+from fmtsa_jax.estimation import rubin
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.model import Model, Quantities
 from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.estimation.pooled import fit_pooled
-from fmtsa_jax.estimation.separate import fit_separately
-from fmtsa_jax.results import summary, tables
-from fmtsa_jax.results.sample import Sample, Spread, pooled_spread
+from fmtsa_jax.estimation.penalised import Selection
+from fmtsa_jax.estimation.refitting import Fitted
+from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.results import diagnostics, forecasting, hypotheses, summary, tables
+from fmtsa_jax.results.inference import Method, infer
+from fmtsa_jax.results.sample import Sample
+from fmtsa_jax.results.scenarios import Scenarios
 from fmtsa_jax.text import Summary
+
+Values = Mapping[str, Any] | None
+
+
+class Imputation(NamedTuple):
+    estimates: Estimates
+    series: Series | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted model. Where a person's fit failed, their numbers are missing and `glance` says why."""
+    """A fitted model. Where a person's fit failed, their numbers are missing and `glance` says why.
+
+    Tables with intervals take `ci` (`"wald"`, `"sandwich"`, `"bootstrap"`, and for `tidy` also `"profile"`) and
+    `level`; the bootstrap takes `draws` and `seed`. Moderator values are a dict, in which a moderator that is left out
+    stands at each person's mean.
+    """
 
     model: Model
     sample: Sample
     estimates: Estimates
     pooled: bool
+    imputations: tuple[Imputation, ...] = ()
+    selection: Selection | None = None
 
     def __post_init__(self) -> None:
         self.estimates.freeze()
 
     @classmethod
-    def estimate(cls, model: Model, sample: Sample, *, pooled: bool, progress: bool) -> Self:
-        if len(model.table.leaders) <= pooled * model.table.personal[model.table.leaders].sum():
-            raise InputError("The model has no free parameter to estimate.")
-        fit = cls(model, sample, (fit_pooled if pooled else fit_separately)(model, sample.series, progress), pooled)
-        if (fit.estimates.status != CONVERGED).any():
-            warnings.warn(fit._warning(), FitWarning, stacklevel=3)
-        return fit
+    def of_imputations(cls, model: Model, sample: Sample, imputations: Sequence[Imputation], pooled: bool) -> Self:
+        return cls(model, sample, rubin.combine_estimates(model.table, [one.estimates for one in imputations]), pooled, tuple(imputations))
 
-    def tidy(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
-        """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0."""
-        require_choice("ci", ci, ["wald"])
-        table, values = self.model.table, self.estimates.values
-        errors = standard_errors(self.estimates.root)
-        numbers = {
-            "estimate": values,
-            "se": errors,
-            **wald.limits(values, errors, level),
-            "p": wald.p_values(values, errors),
-        }
-        return self._long_table(table.labels, numbers, table.personal)
+    def tidy(self, ci: str = "wald", level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
+        """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0.
+
+        `standardised` gives the table for variables and continuous moderators divided by their observed SDs.
+        """
+        table, numbers = self.model.table, infer(self, None, Method(ci, level, draws, seed))
+        if standardised:
+            matrix, offset = self.model.rescaling(*self.scenarios.standard_units())
+            for name in ("estimate", "se", "lower", "upper"):
+                numbers[name] = numbers[name] * matrix.diagonal(axis1=1, axis2=2) + offset * (name != "se")
+        if self.selection is not None:
+            numbers["selected"] = self.selection.selected[:, table.source] & (table.source >= 0)
+        return self.long_table(table.labels, numbers, table.personal)
 
     def glance(self) -> pd.DataFrame:
         """A row per fit: its status, the reason for any failure, and its likelihood."""
         estimates, table = self.estimates, self.model.table
         codes, loglik, n_obs = np.arange(len(self.sample.people)), estimates.loglik, estimates.n_obs
         n_params, sources = np.full(len(codes), len(table.leaders)), codes
+        if self.selection is not None:
+            n_params = (~table.is_slope[table.leaders] | self.selection.selected).sum(1)
         if self.pooled:
             members, left_out = np.flatnonzero(estimates.took_part), np.flatnonzero(~estimates.took_part)
-            joint = len(table.leaders) + table.personal[table.leaders].sum() * (len(members) - 1)
+            joint = len(table.leaders) + table.personal_count * (len(members) - 1)
             sources = np.append(members[:1], left_out)
             codes = np.where(estimates.took_part[sources], -1, sources)
             loglik, n_obs, n_params = (
                 np.where(codes < 0, whole, parts[sources])
                 for whole, parts in [(loglik[members].sum(), loglik), (n_obs[members].sum(), n_obs), (joint, n_params)]
             )
-        return pd.DataFrame(
-            {
-                "person": tables.person_column(self.sample.people, codes),
-                "status": estimates.status[sources],
-                "message": estimates.message[sources],
-                "loglik": loglik,
-                "n_params": n_params,
-                "n_obs": n_obs,
-                "aic": 2 * n_params - 2 * loglik,
-                "bic": np.log(np.maximum(n_obs, 1)) * n_params - 2 * loglik,
-            }
-        )
+        outcome = {"status": estimates.status[sources], "message": estimates.message[sources]}
+        return pd.DataFrame({"person": tables.person_column(self.sample.people, codes), **outcome, **criteria(loglik, n_params, n_obs)})
 
-    def at(self, values: Mapping[str, Any] | None = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Means, lagged effects and innovation (co)variances at these moderator values, with intervals.
+    def at(self, values: Values = None, *, standardised: bool = False, **intervals: Any) -> pd.DataFrame:
+        """Means, lagged effects and innovation (co)variances at these moderator values.
 
-        A moderator that is left out stands at each person's mean. `extrapolated` marks people whose data do not reach
-        a value. A covariance that would be indefinite, and the mean of an unstable process, are missing.
+        `standardised` gives lagged effects in the process's own SDs there, and innovation correlations.
+        `extrapolated` marks people whose data do not reach a value. What does not exist at it is missing.
         """
-        return self.at_covariates(self.sample.covariates_at({} if values is None else values, self.spread), level)
+        return self._quantities("standardised" if standardised else "network", values, intervals)
+
+    def implied(self, values: Values = None, **intervals: Any) -> pd.DataFrame:
+        """What the process settles into if the moderators stay at these values.
+
+        The blocks are `mean`, `variance` (and covariance), `innovation_correlation` and `stability`: the largest root
+        of the lagged effects, which is below 1 in a stable process.
+        """
+        return self._quantities("implied", values, intervals)
+
+    def impulse_response(self, values: Values = None, *, steps: int = 10, **intervals: Any) -> pd.DataFrame:
+        """The change in `outcome`, `lag` occasions after a rise of one unit in `predictor` alone."""
+        require_count("steps", steps, 1, 1000)
+        return self._quantities("response", values, intervals, steps)
+
+    def test(self, moderator: str | None = None, *, method: str | None = None) -> pd.DataFrame:
+        """Whether each moderator acts on the means, the lags, the innovations, or at all.
+
+        `method` is `"lr"` (likelihood ratio, the default) or `"wald"`. With imputations the test is D1.
+        """
+        return hypotheses.joint_tests(self, moderator, method)
+
+    def residuals(self) -> pd.DataFrame:
+        """Each answer, its one-step prediction, and the difference in SDs of the prediction error."""
+        return diagnostics.residuals(self)
+
+    def diagnostics(self, lags: int = 5) -> pd.DataFrame:
+        """Per person and variable: tests of the residuals' autocorrelation up to `lags`, and of their normality."""
+        return diagnostics.tests(self, lags)
+
+    def states(self, level: float = 0.95) -> pd.DataFrame:
+        """Each variable at every occasion, free of measurement error, given all answers and the estimates."""
+        return diagnostics.states(self, level)
+
+    def forecast(self, steps: int = 5, moderators: Values = None, *, level: float = 0.95) -> pd.DataFrame:
+        """The next occasions on each person's grid, with intervals that carry the uncertainty of the estimates.
+
+        `moderators` gives a value, or one per step. A moderator that is left out takes its expected value.
+        """
+        return forecasting.forecast(self, steps, moderators or {}, level)
+
+    def path(self) -> pd.DataFrame:
+        """For a fit from `select_moderation`: the candidate models along the penalty, and which one was chosen."""
+        if self.selection is None:
+            raise InputError("Only a fit from fm.select_moderation has a path.")
+        return tables.selection_path(self.sample.people, self.selection)
 
     def summary(self) -> Summary:
         return summary.of_fit(self)
@@ -101,37 +149,41 @@ class Fit:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    # What follows serves the layers above.
+
     @cached_property
-    def spread(self) -> Spread:
-        spread = self.sample.spread
-        return pooled_spread(spread, self.estimates.n_obs * self.estimates.took_part) if self.pooled else spread
+    def scenarios(self) -> Scenarios:
+        return Scenarios(self.sample, self.estimates.n_obs * self.estimates.took_part if self.pooled else None)
 
-    def at_covariates(self, covariates: Float[np.ndarray, "term person"], level: float = 0.95) -> pd.DataFrame:
-        labels, spread = self.model.derived_labels(), self.spread
-        values, errors = delta_method(
-            lambda reported, people: self.model.derived(reported, covariates[:, people]), len(labels), self.estimates
-        )
-        slack = 1e-9 * (spread.high - spread.low)
-        outside = ((covariates < spread.low - slack) | (covariates > spread.high + slack)).any(0)
-        numbers = {"estimate": values, "se": errors, **wald.limits(values, errors, level)}
-        numbers["extrapolated"] = np.broadcast_to(outside[:, None], values.shape)
-        personal = np.array([label.block in ("mean", "intercept") for label in labels])
-        return self._long_table(labels, numbers, personal).drop(columns="moderator")
+    def versions(self) -> list[Fitted]:
+        """The fit as the estimation layer takes it up again: once, or once for each imputation."""
+        series = self.sample.series
+        pairs = self.imputations or [Imputation(self.estimates, series)]
+        return [Fitted(self.model, own or series, estimates, self.pooled) for estimates, own in pairs]
 
-    def _long_table(
-        self, labels: tuple[Label, ...], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]
-    ) -> pd.DataFrame:
-        return tables.long_table(
-            self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax())
-        )
+    def infer(self, quantities: Quantities, **intervals: Any) -> dict[str, np.ndarray]:
+        if unknown := set(intervals) - set(Method._fields):
+            raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(Method._fields)}.")
+        return infer(self, quantities, Method(**intervals))
 
-    def _warning(self) -> str:
-        fits = self.glance()
-        failed = fits[fits["status"] != CONVERGED]
-        first = failed.iloc[0]
-        if len(fits) == 1 or pd.isna(first["person"]):
-            return f"The fit ended with status {first['status']!r}. {first['message']}"
-        return (
-            f"{len(failed):,} of {len(self.sample.people):,} people did not converge ({listing(failed['person'])}); "
-            f"fit.glance() has each reason. Person {first['person']}: {first['message']}"
-        )
+    def long_table(self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]) -> pd.DataFrame:
+        return tables.long_table(self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax()))
+
+    def _quantities(self, kind: str, values: Values, intervals: dict[str, Any], steps: int = 0) -> pd.DataFrame:
+        covariates = self.scenarios.at(values)
+        quantities = self.model.quantities(kind, covariates, steps)
+        numbers = {name: column for name, column in self.infer(quantities, **intervals).items() if name != "p"}
+        numbers["extrapolated"] = np.broadcast_to(self.scenarios.extrapolated(covariates)[:, None], numbers["se"].shape)
+        personal = np.array([label.block in ("mean", "intercept") for label in quantities.labels])
+        return self.long_table(quantities.labels, numbers, personal).drop(columns="moderator")
+
+
+def criteria(loglik: Any, n_params: Any, n_obs: Any) -> dict[str, Any]:
+    aic, bic = (price * n_params - 2 * loglik for price in (2, np.log(np.maximum(n_obs, 1))))
+    return {"loglik": loglik, "n_params": n_params, "n_obs": n_obs, "aic": aic, "bic": bic}
+
+
+def require_fit(fit: object) -> Fit:
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected a fit, as model.fit(diary) returns, not a {type(fit).__name__}.")
+    return fit

@@ -1,29 +1,56 @@
 """The data behind a fit: arrays for the estimation layer, and what is needed to label its results."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from fmtsa_jax.data import Diary, columns
-from fmtsa_jax.data.description import item_notes
+from fmtsa_jax.data import Diary, columns, filling
+from fmtsa_jax.data.description import item_notes, people_table
+from fmtsa_jax.data.grid import Grid
 from fmtsa_jax.data.moderators import Encoded, Moderator
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.imputation import Gaps
 from fmtsa_jax.estimation.series import Ragged, Series
-from fmtsa_jax.text import count, number
+from fmtsa_jax.text import count
+
+_RULES = {
+    "expected": "filled with its expected value",
+    "previous": "filled with its previous value",
+    "day": "filled with that day's value",
+    "multiple": "imputed where there are answers, and filled with its expected value elsewhere",
+}
 
 
 class Spread(NamedTuple):
-    """Each moderator term over the answered occasions."""
+    """Columns over the answered occasions."""
 
-    low: Float[np.ndarray, "term person"]
-    high: Float[np.ndarray, "term person"]
-    mean: Float[np.ndarray, "term person"]
-    sd: Float[np.ndarray, "term person"]
+    low: Float[np.ndarray, "column person"]
+    high: Float[np.ndarray, "column person"]
+    mean: Float[np.ndarray, "column person"]
+    sd: Float[np.ndarray, "column person"]
+
+
+class Observed(NamedTuple):
+    """The rows themselves. `known` is false where a moderator was filled."""
+
+    series: Series
+    grid: Grid
+    known: Bool[np.ndarray, "moderator row"]
+
+
+class Overview(NamedTuple):
+    """What is known of the data without their rows. `attendance` is like `Diary.describe()`."""
+
+    answers: Spread
+    covariates: Spread
+    attendance: pd.DataFrame
+    fingerprint: str
 
 
 def require_diary(diary: object) -> Diary:
@@ -34,11 +61,14 @@ def require_diary(diary: object) -> Diary:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """`source` is only an overview in a fit that was saved without its data."""
+
     people: pd.Index
+    variables: tuple[str, ...]
     moderators: tuple[Moderator, ...]
     notes: tuple[str, ...]
-    series: Series
-    diary: Diary
+    has_breaks: bool
+    source: Observed | Overview
 
     @classmethod
     def of(cls, diary: Diary, variables: Sequence[str], encoded: Sequence[Encoded]) -> Self:
@@ -46,90 +76,75 @@ class Sample:
         answers = np.stack([diary.numbers(name) for name in variables])
         covariates = np.concatenate([answers[:0], *(moderator.values for moderator in encoded)])
         series = Series(answers, covariates, grid.begins, np.ones(len(grid), bool), Ragged(grid.lengths))
-        answered = series.any_answered
-        filled = [_fill_note(moderator, answered) for moderator in encoded if not moderator.known.all()]
-        doubts = [
-            note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)
-        ]
-        return cls(
-            grid.people,
-            tuple(moderator.moderator for moderator in encoded),
-            (*diary.notes, *filled, *doubts),
-            series,
-            diary,
-        )
+        known = np.array([moderator.known for moderator in encoded], bool).reshape(-1, len(grid))
+        notes = [*diary.notes, *(_fill_note(moderator, series.any_answered) for moderator in encoded if not moderator.known.all())]
+        notes += [note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)]
+        moderators, has_breaks = tuple(one.moderator for one in encoded), bool(grid.begins.sum() > len(grid.people))
+        return cls(grid.people, tuple(variables), moderators, tuple(notes), has_breaks, Observed(series, grid, known))
 
     @property
-    def has_breaks(self) -> bool:
-        return bool(self.series.begins.sum() > len(self.people))
+    def has_data(self) -> bool:
+        return isinstance(self.source, Observed)
 
-    def counting(self, counted: Bool[np.ndarray, "row"]) -> Self:
-        return replace(self, series=replace(self.series, counted=counted))
+    @property
+    def observed(self) -> Observed:
+        if not isinstance(self.source, Observed):
+            raise InputError("This needs the data, and the fit was saved without them. Fit the model again.")
+        return self.source
+
+    @property
+    def series(self) -> Series:
+        return self.observed.series
+
+    def with_series(self, series: Series) -> Self:
+        return replace(self, source=self.observed._replace(series=series))
 
     @cached_property
-    def spread(self) -> Spread:
-        rows, occasions = self.series.people.where(self.series.any_answered)
-        values = self.series.covariates.take(rows, axis=1)
-        low, high = (occasions.reduce(how, values, np.nan) for how in (np.minimum, np.maximum))
-        return Spread(low, high, *occasions.moments(values))
+    def overview(self) -> Overview:
+        if isinstance(self.source, Overview):
+            return self.source
+        series = self.series
+        rows, occasions = series.people.where(series.any_answered)
+        answers, covariates = (
+            Spread(occasions.reduce(np.fmin, values, np.nan), occasions.reduce(np.fmax, values, np.nan), *occasions.moments(values))
+            for values in (series.answers.take(rows, axis=1), series.covariates.take(rows, axis=1))
+        )
+        attendance = people_table(self.source.grid, series.any_answered, series.all_answered)
+        # Two likelihoods can be compared if they are densities of the same answers, whatever grid those lie on.
+        counted = np.flatnonzero(series.any_answered & series.counted)
+        order = np.argsort([columns.fold(name) for name in self.variables])
+        digest = hashlib.sha256(repr(self.people.tolist()).encode())
+        for part in (series.occasions_answered(), np.nan_to_num(series.answers.take(counted, axis=1)[order], nan=np.inf) + 0.0):
+            digest.update(np.ascontiguousarray(part, "<f8"))
+        return Overview(answers, covariates, attendance, digest.hexdigest())
 
+    @cached_property
     def term_slices(self) -> dict[Moderator, slice]:
         ends = np.cumsum([len(moderator.terms) for moderator in self.moderators], dtype=int)
-        return {
-            moderator: slice(end - len(moderator.terms), end)
-            for moderator, end in zip(self.moderators, ends, strict=True)
-        }
+        return {one: slice(end - len(one.terms), end) for one, end in zip(self.moderators, ends, strict=True)}
 
-    def covariates_at(self, values: Mapping[str, Any], spread: Spread) -> Float[np.ndarray, "term person"]:
-        """Moderators that `values` leaves out stand at their mean."""
-        if not isinstance(values, Mapping):
-            raise InputError("Give the moderators' values as a dict, such as {'alone': 1}.")
-        covariates, slices = spread.mean.copy(), self.term_slices()
+    def moderator(self, name: str) -> Moderator:
         by_name = {moderator.name: moderator for moderator in self.moderators}
-        for name, value in values.items():
-            if columns.fold(name) not in map(columns.fold, by_name):
-                raise InputError(f"{name!r} is not a moderator of this fit; it has {list(by_name)}.")
-            moderator = by_name[columns.find(name, by_name)]
-            covariates[slices[moderator]] = np.array(moderator.encode(value))[:, None]
-        return covariates
+        if columns.fold(name) not in map(columns.fold, by_name):
+            raise InputError(f"{name!r} is not a moderator of this fit; it has {list(by_name)}.")
+        return by_name[columns.find(name, by_name)]
 
-    def typical_covariates(self, moderator: Moderator, spread: Spread) -> dict[str, Float[np.ndarray, "term person"]]:
-        """One moderator's levels, or its mean and one SD either side within its range; the others at their mean."""
-        if moderator.kind != "continuous":
-            return {
-                f"{moderator.name} = {level:g}"
-                if moderator.kind == "binary"
-                else f"{moderator.name} = {level}": self.covariates_at({moderator.name: level}, spread)
-                for level in moderator.levels
-            }
-        term, scenarios = self.term_slices()[moderator].start, {}
-        for name, sds in [("-1 SD", -1), ("mean", 0), ("+1 SD", 1)]:
-            covariates = spread.mean.copy()
-            values = covariates[term] = np.clip(spread.mean + sds * spread.sd, spread.low, spread.high)[term]
-            if np.ptp(values) == 0:  # one value serves everyone
-                ends = {spread.low[term, 0]: "min", spread.high[term, 0]: "max"}
-                name = f"= {number(values[0])} ({ends.get(values[0], name)})"
-            scenarios[f"{moderator.name} {name}"] = covariates
-        return scenarios
-
-
-def pooled_spread(spread: Spread, weights: Float[np.ndarray, "person"]) -> Spread:
-    """The spread over everyone with a positive weight, repeated for each person."""
-    used = weights > 0
-    if not used.any():
-        return spread
-    low, high, means, sds = (field[:, used] for field in spread)
-    mean = np.average(means, 1, weights[used], keepdims=True)
-    sd = np.sqrt(np.average(sds**2 + (means - mean) ** 2, 1, weights[used], keepdims=True))
-    fields = low.min(1, keepdims=True), high.max(1, keepdims=True), mean, sd
-    return Spread(*(field.repeat(len(weights), 1) for field in fields))
+    def gaps(self, moderator: Moderator) -> Gaps | None:
+        """What there is to impute of a moderator; None if it is known wherever there are answers."""
+        series, grid, known = self.observed
+        terms, is_known = self.term_slices[moderator], known[self.moderators.index(moderator)]
+        opens, persistence = filling.units(np.where(is_known, series.covariates[terms], np.nan), grid)
+        starts = np.flatnonzero(opens)
+        if not (np.logical_or.reduceat(series.any_answered, starts) & ~np.logical_or.reduceat(is_known, starts)).any():
+            return None
+        levels = np.array([moderator.encode(level) for level in moderator.levels]) if len(moderator.levels) > 1 else None
+        return Gaps(terms, levels, is_known, opens, grid.opens_period, persistence)
 
 
 def _fill_note(moderator: Encoded, answered: Bool[np.ndarray, "row"]) -> str:
-    rules = {"expected": "its expected value", "previous": "its previous value", "day": "that day's value"}
     unknown = ~moderator.known
     return (
         f"{moderator.moderator.name} was unknown at {count(int((unknown & answered).sum()), 'answered occasion')} "
         f"and {count(int((unknown & ~answered).sum()), 'empty one')}; "
-        f"filled with {rules.get(moderator.rule, f'the value {moderator.rule!r}')}."
+        f"{_RULES.get(moderator.rule, f'filled with the value {moderator.rule!r}')}."
     )

@@ -12,6 +12,7 @@ from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.delta import plug_in
 from fmtsa_jax.estimation.estimates import standard_errors
 from fmtsa_jax.estimation.model import CONVERGED
+from fmtsa_jax.results.inference import Method, infer
 from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ _MOST_FAILURES = 10
 
 def of_fit(fit: "Fit") -> Summary:
     blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes, *_failures(fit)]
-    fitted = np.flatnonzero(np.isfinite(fit.estimates.loglik))
+    fitted = fit.estimates.fitted
     if len(fitted):
-        blocks += [*_networks(fit, fitted), *_moderation(fit, fitted)]
+        blocks += _networks(fit, fitted)
+        blocks += _moderation(fit, fitted) if fit.selection is None else _selected(fit, fit.selection.selected)
     return Summary.of(blocks)
 
 
@@ -60,8 +62,7 @@ def _failures(fit: "Fit") -> Iterator[Block]:
 
 def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
     """Base values may lie outside the data, so the network is shown where the moderators are."""
-    labels, sample = fit.model.derived_labels(), fit.sample
-    scenarios = [sample.typical_covariates(moderator, fit.spread) for moderator in sample.moderators]
+    scenarios = [fit.scenarios.typical(moderator, fitted) for moderator in fit.sample.moderators or [None]]
     yield Heading(
         "Network"
         if len(fitted) == 1
@@ -70,14 +71,21 @@ def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
         else "Network (median over people)"
     )
     yield _LEGEND + " Other moderators stand at their mean." * (len(scenarios) > 1)
-    for scenario in scenarios or [{"estimate": fit.spread.mean}]:
-        columns = {name: _median_at(fit, covariates) for name, covariates in scenario.items()}
-        yield pd.DataFrame(columns, [label.name for label in labels]).map(number)
+    for scenario in scenarios:
+        networks = {name: fit.model.quantities("network", covariates) for name, covariates in scenario.items()}
+        medians = {name: pd.DataFrame(plug_in(network, fit.estimates)).median().to_numpy() for name, network in networks.items()}
+        yield pd.DataFrame(medians, [label.name for label in next(iter(networks.values())).labels]).map(number)
 
 
-def _median_at(fit: "Fit", covariates: Float[np.ndarray, "term person"]) -> np.ndarray:
-    values = plug_in(lambda reported, people: fit.model.derived(reported, covariates[:, people]), fit.estimates)
-    return pd.DataFrame(values).median().to_numpy()
+def _selected(fit: "Fit", chosen: np.ndarray) -> Iterator[Block]:
+    table = fit.model.table
+    values = pd.DataFrame(np.where(chosen, fit.estimates.values[:, table.leaders], np.nan), columns=[table.labels[row].name for row in table.leaders])
+    values = values.dropna(axis=1, how="all")
+    yield Heading("Selected moderation: change per unit of the moderator")
+    yield "No effect was selected." if values.empty else "There are no intervals or p-values, as the usual ones do not hold after selection."
+    if not values.empty:
+        shown = pd.DataFrame({"people": values.count(), "median": values.median().map(number)}).sort_values("people", ascending=False, kind="stable")
+        yield shown if len(values) > 1 else shown[["median"]].set_axis(["estimate"], axis=1)
 
 
 def _moderation(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
@@ -86,12 +94,12 @@ def _moderation(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
     if not rows:
         return
     people = fitted[:1] if fit.pooled else fitted
-    values, errors = fit.estimates.values[people][:, rows], standard_errors(fit.estimates.root)[people][:, rows]
-    p = wald.p_values(values, errors)
+    numbers = {name: column[people][:, rows] for name, column in infer(fit, None, Method()).items()}
+    values, p = numbers["estimate"], numbers["p"]
     yield Heading("Moderation: change per unit of the moderator")
     if len(people) == 1:
-        lower, upper = wald.limits(values[0], errors[0], 0.95).values()
-        columns = {"estimate": values[0], "se": errors[0], "95% lower": lower, "95% upper": upper}
+        titles = {"estimate": "estimate", "se": "se", "lower": "95% lower", "upper": "95% upper"}
+        columns = {title: numbers[name][0] for name, title in titles.items()}
         extra = {"p": [p_value(value) for value in p[0]]}
     else:
         yield f"Over {len(people):,} people. The last two columns count people with p < .05, without adjustment."

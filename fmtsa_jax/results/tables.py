@@ -1,6 +1,7 @@
 """Gives arrays their labels back."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.parameters import Label
+from fmtsa_jax.estimation.penalised import Selection
 
 
 def label_frame(labels: Sequence[Label]) -> pd.DataFrame:
@@ -62,3 +64,16 @@ def values_from(table: pd.DataFrame, labels: Sequence[Label], people: pd.Index) 
             "Drop its person column to give everyone the same values."
         )
     return values
+
+
+def by_variable(keys: dict[str, Any], variables: Sequence[str], numbers: dict[str, Float[np.ndarray, "item entry"]]) -> pd.DataFrame:
+    """A row for each entry of `keys` and each variable."""
+    table = pd.DataFrame({name: values.repeat(len(variables)) for name, values in keys.items()})
+    names = pd.array(variables, dtype="str").take(np.arange(len(table)) % len(variables))
+    return table.assign(variable=names, **{name: values.T.ravel() for name, values in numbers.items()})
+
+
+def selection_path(people: pd.Index, selection: Selection) -> pd.DataFrame:
+    numbers = {name: values.ravel() for name, values in selection._asdict().items() if name != "selected"}
+    table = pd.DataFrame({"person": people.repeat(selection.ebic.shape[1]), **numbers}).dropna().astype({"effects": int})
+    return table.assign(chosen=table.index.isin(table.groupby("person")["ebic"].idxmin())).reset_index(drop=True)

@@ -1,7 +1,8 @@
 """The moderated VAR once its moderators' codings are known: what the estimation layer works with."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -9,10 +10,10 @@ from jaxtyping import Bool, Float
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.engine.segments import ends_complete_stretch, position_in_run
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation.model import Failure, Guesses
+from fmtsa_jax.estimation.model import Failure, Guesses, Model, Quantities
 from fmtsa_jax.estimation.parameters import Affine, Label
 from fmtsa_jax.estimation.series import Series, Units
-from fmtsa_jax.models.moderated_var import checks, derived, guesses, naming, scaling
+from fmtsa_jax.models.moderated_var import checks, derived, guesses, naming, scaling, wording
 from fmtsa_jax.models.moderated_var.cells import Cells
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
 
@@ -53,13 +54,15 @@ class BoundVAR:
 
     @property
     def description(self) -> str:
-        options = self.options
-        error = ", with measurement error" if options.measurement_error else ""
-        moderation = f"moderated by {', '.join(options.moderators)}" if options.moderators else "unmoderated"
-        return (
-            f"VAR({options.lags}) of {', '.join(self.variables)}, {moderation}; "
-            f"{options.form} form, {self.dynamics.link} innovation link{error}."
-        )
+        return wording.description(self.options, self.dynamics.link)
+
+    def methods(self) -> str:
+        blocks = self.dynamics.cells.index._asdict()
+        moderated = [name for name, cells in blocks.items() if self._present[1:, cells.ravel()].any()]
+        return wording.methods(self.options, self.dynamics.link, moderated, self.dynamics.has_breaks)
+
+    def plain(self) -> dict[str, Any]:
+        return {"name": type(self.options).__name__, "options": asdict(self.options)}
 
     def counted(self, series: Series) -> Bool[np.ndarray, "row"]:
         """A diffuse start conditions on the rows up to the first that fix the state."""
@@ -80,7 +83,7 @@ class BoundVAR:
     def to_internal(self, units: Units) -> Affine:
         return scaling.to_internal(self.dynamics, self._positions, units)
 
-    def constants(self, standardised: Series, units: Units) -> Float[np.ndarray, "person constant"]:
+    def constants(self, standardised: Series, units: Units, proper: bool = False) -> Float[np.ndarray, "person constant"]:
         """The opening state, then the data's moments, which stand in where no stationary distribution exists."""
         items, in_levels, initial = self.dynamics.items, self.options.form == "intercept", self.options.initial
         rows, complete = standardised.people.where(standardised.all_answered)
@@ -90,7 +93,7 @@ class BoundVAR:
         moments[:, :, 1:] = np.where(counts > items, cov / np.maximum(counts - 1, 1), np.eye(items))[:, None]
         if in_levels:
             moments[:, :, 0] = standardised.people.moments(standardised.answers)[0].T[:, None]
-        if initial == "diffuse":
+        if initial == "diffuse" and not proper:
             moments[:, 0, 1:] = _VAGUE_VARIANCE * np.eye(items)
         elif not isinstance(initial, str):
             scale = units.answer_scale.T
@@ -104,10 +107,37 @@ class BoundVAR:
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         return checks.inspect(self.dynamics, internal, standardised, self.variables)
 
-    def derived_labels(self) -> tuple[Label, ...]:
-        return derived.labels(self.dynamics, self.variables)
+    def rescaling(self, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
+        matrix, offset = self.to_internal(Units(0 * answer_sd, answer_sd, 0 * covariate_sd, covariate_sd))
+        return Affine(matrix[:, self._positions], offset[:, self._positions])
 
-    def derived(self, reported: np.ndarray, covariates: np.ndarray) -> Float[np.ndarray, "quantity point person"]:
-        grid = np.zeros((*self._present.shape, *reported.shape[1:]))
-        grid[self._present] = reported
-        return derived.quantities(self.dynamics, grid[0] + (grid[1:] * covariates[:, None, None]).sum(0))
+    def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
+        labels, method = derived.of_kind(kind, self.dynamics, self.variables, steps)
+
+        def compute(reported: np.ndarray, people: np.ndarray) -> np.ndarray:
+            grid = np.zeros((*self._present.shape, *reported.shape[1:]))
+            grid[self._present] = reported
+            cells = grid[0] + (grid[1:] * covariates[:, None, None, people]).sum(0)
+            return method(derived.Process(self.dynamics, cells.reshape(len(cells), -1))).reshape(-1, *reported.shape[1:])
+
+        return Quantities(tuple(labels), compute)
+
+    def obstacle_to_nesting(self, wider: Model) -> str | None:
+        if not isinstance(wider, BoundVAR) or self.options.form != wider.options.form:
+            return "the forms differ"
+        if self.options.initial != wider.options.initial:
+            return "the starts differ"
+        table = self.table
+        rows = np.array([label.block.startswith("innovation") for label in table.labels])
+        # Covariances that are neither moderated nor constrained are the same model under either link.
+        unrestricted = rows.sum() == len(np.unique(self.dynamics.cells.index.innovation)) == np.isin(table.leaders, np.flatnonzero(rows)).sum()
+        if self.dynamics.link != wider.dynamics.link and (self.dynamics.acting[2] or not unrestricted):
+            return "the innovation links differ"
+        return None if table.lies_within(wider.table, _meaning) else "neither model contains the other"
+
+
+def _meaning(label: Label) -> tuple[Any, ...]:
+    """Regardless of the link, the order of the variables and the case of their names."""
+    names = [str(name).casefold() for name in (label.outcome, label.predictor)]
+    block = label.block.split("_")[0]
+    return block, *(sorted(names) if block == "innovation" else names), label.lag, str(label.moderator).casefold()

@@ -54,7 +54,7 @@ def inspect(
         covariates = covariates[:, rows]
     terms = groups.spread(np.moveaxis(grid[:, [0, *(k + 1 for k in acting)]], 0, -1))
     cov = links.covariance(dynamics.link, terms[0] + (terms[1:] * covariates[:, None, None]).sum(0))
-    vanished = groups.total(~(_unexplained(cov) > _VANISHED)) > 0
+    vanished = groups.total(~(links.unexplained(cov) > _VANISHED)) > 0
     advice = (
         "Measurement error may be absorbing it; try measurement_error=False."
         if dynamics.cells.measurement_error
@@ -137,12 +137,3 @@ def _copies(values: np.ndarray, groups: Ragged, names: Sequence[str], kind: str)
             person,
             Failure(NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out."),
         )
-
-
-def _unexplained(cov: Float[np.ndarray, "item item row"]) -> Float[np.ndarray, "item row"]:
-    """Each variable's variance given the earlier ones; all are positive exactly if `cov` is positive definite."""
-    variances = []
-    while len(cov):
-        variances.append(cov[0, 0])
-        cov = cov[1:, 1:] - cov[1:, :1] * cov[:1, 1:] / cov[0, 0]
-    return np.array(variances)

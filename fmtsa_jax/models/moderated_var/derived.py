@@ -1,38 +1,89 @@
-"""The network at given moderator values."""
+"""Quantities that follow from the model's matrices at one set of moderator values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from fmtsa_jax import engine
+from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, outer, pad
+from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.parameters import Label
 from fmtsa_jax.models.moderated_var import links
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
 from fmtsa_jax.models.moderated_var.naming import cell_labels
 
 
-def labels(dynamics: VarDynamics, variables: Sequence[str]) -> tuple[Label, ...]:
-    implied = [Label("mean", name) for name in variables if dynamics.form == "intercept"]
-    return (*implied, *cell_labels(variables, dynamics.cells, dynamics.form, "linear"))
+class Process:
+    """The VAR with its moderators held constant. Whatever does not exist there is NaN."""
+
+    def __init__(self, dynamics: VarDynamics, values: Float[np.ndarray, "cell lane"]) -> None:
+        self.dynamics, self.items, self.values = dynamics, dynamics.items, values
+        self.level, self.lag, innovation, self.error = dynamics.cells.blocks(values)
+        cov = links.covariance(dynamics.link, innovation)
+        self.cov = np.where((links.unexplained(cov) > 0).all(0), cov, np.nan)
+        self.companion = pad(self.lag, dynamics.states) + identity(dynamics.states, dynamics.states, self.lag, -self.items)
+
+    def network(self) -> np.ndarray:
+        values = self.values.copy()
+        values[self.dynamics.cells.index.innovation] = self.cov
+        return values if self.dynamics.form == "mean" else np.concatenate([self._mean(), values])
+
+    def standardised(self) -> np.ndarray:
+        sd = np.sqrt(diagonal(self._variance()))
+        lag = self.lag * outer(1 / sd, np.tile(sd, (self.dynamics.cells.lags, 1)))
+        by_lag = lag.reshape(self.items, -1, self.items, lag.shape[-1]).swapaxes(0, 1).reshape(-1, lag.shape[-1])
+        return np.concatenate([by_lag, self._correlations()])
+
+    def implied(self) -> np.ndarray:
+        variance = self._variance()[np.tril_indices(self.items)]
+        return np.concatenate([self._mean(), variance, self._correlations(), self._largest_root()[None]])
+
+    def response(self, steps: int) -> np.ndarray:
+        state, responses = self.companion[:, : self.items], []
+        for _ in range(steps):
+            responses.append(state[: self.items].reshape(self.items**2, -1))
+            state = matmul(self.companion, state)
+        return np.concatenate(responses)
+
+    def _correlations(self) -> np.ndarray:
+        sd = np.sqrt(diagonal(self.cov))
+        return (self.cov / outer(sd, sd))[np.tril_indices(self.items, -1)]
+
+    def _largest_root(self) -> np.ndarray:
+        finite = np.isfinite(self.companion).all((0, 1))
+        return np.where(finite, abs(np.linalg.eigvals(np.where(finite, self.companion, 0).T)).max(1), np.nan)
+
+    def _mean(self) -> np.ndarray:
+        if self.dynamics.form == "mean":
+            return self.level
+        stable = self._largest_root() < 1
+        carried = np.where(stable, self.lag.reshape(self.items, -1, self.items, len(stable)).sum(1), 0)
+        mean = np.linalg.solve(np.eye(self.items) - np.moveaxis(carried, -1, 0), self.level.T[..., None])
+        return np.where(stable, mean[..., 0].T, np.nan)
+
+    def _variance(self) -> Matrix:
+        """Of the process, without measurement error."""
+        states, lanes = self.dynamics.states, self.lag.shape[-1]
+        size = device.round_up(lanes, 256, 16)
+        arrays = (pad(np.nan_to_num(array), states, states, size) for array in (self.companion, self.cov))
+        return device.call(_stationary_cov, (), *arrays)[: self.items, : self.items, :lanes] + 0 * self.cov
 
 
-def quantities(
-    dynamics: VarDynamics, values: Float[np.ndarray, "cell point person"]
-) -> Float[np.ndarray, "quantity point person"]:
-    items, blocks = dynamics.items, dynamics.cells.blocks(values)
-    cov = links.covariance(dynamics.link, blocks.innovation)
-    definite = np.linalg.eigvalsh(_lanes_first(np.nan_to_num(cov[:, :, 0], posinf=0, neginf=0)))[:, 0] > 0
-    values = values.copy()
-    values[dynamics.cells.index.innovation] = np.where(definite, cov, np.nan)
-    if dynamics.form == "mean":
-        return values
-    companion = np.tile(np.eye(dynamics.states, k=-items), (values.shape[2], 1, 1))
-    companion[:, :items] = _lanes_first(blocks.lag[:, :, 0])
-    stable = abs(np.linalg.eigvals(companion)).max(1) < 1
-    carried = _lanes_first(blocks.lag.reshape(items, -1, items, *values.shape[1:]).sum(1) * stable)
-    mean = np.linalg.solve(np.eye(items) - carried, _lanes_first(blocks.level[:, None]))[..., 0]
-    return np.concatenate([np.where(stable, np.moveaxis(mean, -1, 0), np.nan), values])
+def of_kind(kind: str, dynamics: VarDynamics, variables: Sequence[str], steps: int) -> tuple[list[Label], Callable[[Process], np.ndarray]]:
+    cells, means = cell_labels(variables, dynamics.cells, dynamics.form, "linear"), [Label("mean", name) for name in variables]
+    lags, pairs = ([label for label in cells if label.block == block] for block in ("lag", "innovation"))
+    correlations = [label._replace(block="innovation_correlation") for label in pairs if label.outcome != label.predictor]
+    variances = [label._replace(block="variance") for label in pairs]
+    responses = [Label("response", to, of, step + 1) for step in range(steps) for to in variables for of in variables]
+    kinds: dict[str, tuple[list[Label], Callable[[Process], np.ndarray]]] = {
+        "network": (means * (dynamics.form == "intercept") + cells, Process.network),
+        "standardised": (lags + correlations, Process.standardised),
+        "implied": ([*means, *variances, *correlations, Label("stability", None)], Process.implied),
+        "response": (responses, lambda process: process.response(steps)),
+    }
+    return kinds[kind]
 
 
-def _lanes_first(matrix: np.ndarray) -> np.ndarray:
-    return np.moveaxis(matrix, (0, 1), (-2, -1))
+def _stationary_cov(transition: Matrix, innovation_cov: Matrix) -> Matrix:
+    return engine.stationary(engine.Occasion(transition, innovation_cov)).cov

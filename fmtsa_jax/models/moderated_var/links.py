@@ -7,7 +7,7 @@ definite for every Z, does not depend on the order of the variables, and for two
 
 import numpy as np
 
-from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, namespace, outer
+from fmtsa_jax.engine.lanes import Matrix, Vector, diagonal, identity, matmul, namespace, outer
 
 _SQUARINGS = 4
 
@@ -36,3 +36,12 @@ def approximate_values(link: str, cov: np.ndarray) -> np.ndarray:
     sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))[..., None]
     eigenvalues, vectors = np.linalg.eigh(cov / sd / sd.mT)
     return np.where(np.eye(cov.shape[1], dtype=bool), np.log(sd), vectors * np.log(eigenvalues)[:, None] @ vectors.mT)
+
+
+def unexplained(cov: Matrix) -> Vector:
+    """Each variable's variance given the earlier ones; all are positive exactly if `cov` is positive definite."""
+    variances = []
+    while len(cov):
+        variances.append(cov[0, 0])
+        cov = cov[1:, 1:] - cov[1:, :1] * cov[:1, 1:] / cov[0, 0]
+    return np.array(variances)

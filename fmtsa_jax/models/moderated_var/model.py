@@ -13,7 +13,7 @@ from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.models.moderated_var import simulation
 from fmtsa_jax.models.moderated_var.bound import BoundVAR
 from fmtsa_jax.models.moderated_var.naming import BLOCKS, Selection
-from fmtsa_jax.results import Fit
+from fmtsa_jax.results import Fit, fitting, pool
 from fmtsa_jax.results.sample import Sample, require_diary
 
 
@@ -35,8 +35,8 @@ class ModeratedVAR:
         center: Whether to centre continuous moderators on each person's mean.
         innovation_link: `"linear"`, `"log"`, or `"auto"`, which is log if any moderator is continuous.
         measurement_error: Whether each variable has its own error variance.
-        fill: The value of a moderator where it is unknown: `"expected"`, `"previous"`, `"day"`, a number or a
-            level; or a dict of those per moderator.
+        fill: The value of a moderator where it is unknown: `"expected"`, `"previous"`, `"day"`, `"multiple"`,
+            a number or a level; or a dict of those per moderator.
         initial: The state before the first row: `"data"`, `"stationary"`, `"diffuse"`, or a pair (mean, covariance).
         categorical: Moderators whose numbers are category codes.
         fixed: Values by parameter name; `"alone: down -> cheerful"` names a slope.
@@ -83,9 +83,23 @@ class ModeratedVAR:
         store("equal", tuple(map(_names, self.equal)))
         store("initial", _initial(self.initial, len(self.variables)))
 
-    def fit(self, diary: Diary, *, pooled: bool = False, progress: bool = True) -> Fit:
-        """Fits every person separately or, if `pooled`, one model in which only the means are each person's own."""
-        return Fit.estimate(*self.bind(diary), pooled=pooled, progress=progress)
+    def fit(
+        self, diary: Diary | Sequence[Diary], *, pooled: bool = False, imputations: int = 20, seed: int = 0, progress: bool = True
+    ) -> Fit:
+        """Fits every person separately or, if `pooled`, one model in which only the means are each person's own.
+
+        Args:
+            diary: Several diaries are completed versions of one, and their fits are pooled by Rubin's rules.
+            imputations: How many to draw, with `seed`, for `fill="multiple"`.
+        """
+        require_count("imputations", imputations, 2, 1000)
+        fits = []
+        for version in diary if isinstance(diary, list | tuple) else [diary]:
+            bound, sample = self.bind(version)
+            fit = Fit(bound, sample, fitting.estimate(bound, sample.series, pooled, progress), pooled)
+            gaps = [found for name in self.imputed() if (found := sample.gaps(sample.moderator(name)))]
+            fits.append(fitting.with_imputations(fit, gaps, imputations, seed, progress) if gaps else fit)
+        return fitting.announced(pool(fits) if isinstance(diary, list | tuple) else fits[0])
 
     def simulate(
         self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0
@@ -105,8 +119,16 @@ class ModeratedVAR:
         """The model and the data as the estimation layer takes them."""
         encoded = encode(require_diary(diary), self.moderators, self.categorical, self.fill, self.center)
         sample = Sample.of(diary, self.variables, encoded)
-        bound = BoundVAR(self, sample.moderators, sample.has_breaks)
-        return bound, sample.counting(bound.counted(sample.series))
+        bound = self.for_sample(sample)
+        return bound, sample.with_series(replace(sample.series, counted=bound.counted(sample.series)))
+
+    def for_sample(self, sample: Sample) -> BoundVAR:
+        return BoundVAR(self, sample.moderators, sample.has_breaks)
+
+    def imputed(self) -> list[str]:
+        """The moderators whose rule is multiple imputation."""
+        rules = self.fill if isinstance(self.fill, Mapping) else dict.fromkeys(self.moderators, self.fill)
+        return [name for name, rule in rules.items() if isinstance(rule, str) and rule == "multiple"]
 
     def _moderator(self, name: str) -> str:
         if columns.fold(name) not in map(columns.fold, self.moderators):

@@ -11,6 +11,7 @@ from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.series import Units
+from fmtsa_jax.estimation.systems import Systems
 from fmtsa_jax.models.moderated_var.bound import BoundVAR
 from fmtsa_jax.models.moderated_var.naming import Names
 from fmtsa_jax.results import tables
@@ -35,18 +36,16 @@ def simulate(
     as_given = Units(
         *(np.full((len(rows), people), unit) for rows in (series.answers, series.covariates) for unit in (0.0, 1.0))
     )
-    internal = model.to_internal(as_given)(values)
+    systems, seeds = Systems(model, series, as_given), draws.person_seeds(sample.people, seed)
     # A process without a stationary distribution starts from zero.
-    vectors = np.concatenate([internal, np.zeros_like(model.constants(series, as_given))], 1)
-    seeds = draws.person_seeds(sample.people, seed)
-    answers = draws.answers(model.dynamics, vectors, series, seeds)
+    answers = systems.simulated(values, seeds, np.zeros_like(systems.constants))
     broken = series.people.total(~np.isfinite(answers) & series.answered).any(0) & np.isfinite(values).all(1)
     if broken.any():
         raise InputError(
             f"These values cannot generate data for person {sample.people[broken.argmax()]}: the innovation covariance "
             "is not positive definite at some moderator value, the process explodes, or a moderator has no values."
         )
-    skipped = draws.uniform(series.people, seeds) >= compliance
+    skipped = draws.Streams(seeds).draw("random", series.people.counts) >= compliance
     emptied = [moderator.column for moderator in sample.moderators if compliance < 1]
     return design.with_numbers(
         dict(zip(options.variables, answers, strict=True)), f"Simulated {', '.join(options.variables)}."

@@ -1,0 +1,84 @@
+"""The joint likelihood of groups of people who share all but their personal parameters.
+
+The log-likelihood is quadratic in the personal parameters, so one Newton step per person removes them exactly.
+What is left is a small problem in the shared parameters, whose cost is linear in the number of people.
+"""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmtsa_jax.estimation import parallel
+from fmtsa_jax.estimation.batch import Batch, chunks
+from fmtsa_jax.estimation.model import Failure, Model
+from fmtsa_jax.estimation.parameters import Coordinates
+from fmtsa_jax.estimation.series import Ragged, Series
+
+
+class Concentrated:
+    """Minus each group's log-likelihood in the shared coordinates, with the `own` leading ones at their optimum.
+
+    A pooled fit is one group. Its bootstrap samples or imputations are several.
+    """
+
+    def __init__(self, model: Model, series: Series, groups: Ragged) -> None:
+        merged = series.merged()
+        units = merged.units()
+        self.model, self.groups, self.own = model, groups, model.table.personal_count
+        self.merged = merged.standardised(units)
+        self.coordinates = Coordinates.of(model.table, model.to_internal(units))
+        self.chunks = chunks(model, series.people.counts)
+        self.batches = [Batch(model, series.take(people), (units, self.coordinates)) for people in self.chunks]
+
+    def __call__(self, shared: Float[np.ndarray, "row point shared"], groups: Int[np.ndarray, "row"]) -> tuple[np.ndarray, np.ndarray]:
+        owner, (_, each, size) = self.groups.owner(), shared.shape
+
+        def sum_over_people(index: np.ndarray) -> np.ndarray:
+            batch, members = self.batches[index[0]], Ragged(np.bincount(owner[self.chunks[index[0]]], minlength=owner[-1] + 1))
+            rows, people = Ragged(members.counts[groups]), members.rows_of(groups).repeat(each)
+            if not len(people):
+                return np.zeros((1 + size, each, len(groups)))
+            points = self.best_points(batch, shared[rows.owner()].reshape(-1, size), people)
+            value, gradient = batch(points[:, None], people)
+            return rows.total(np.c_[value, gradient[:, 0, self.own :]].reshape(-1, each, 1 + size).T)
+
+        indices = list(np.arange(len(self.batches))[:, None])
+        total = np.sum([part for _, part in parallel.map_chunks(sum_over_people, indices)], 0).T
+        return total[..., 0], total[..., 1:]
+
+    def best_points(self, batch: Batch, shared: Float[np.ndarray, "row shared"], people: np.ndarray) -> Float[np.ndarray, "row free"]:
+        points = np.pad(shared, [(0, 0), (self.own, 0)])
+        if self.own:
+            gradient, change = self._own_derivatives(batch, points, people, step=1.0)
+            points[:, : self.own] -= (self._invert(change) @ gradient[:, : self.own, None])[..., 0]
+        return points
+
+    def reported(self, shared: Float[np.ndarray, "group shared"]) -> Float[np.ndarray, "person row"]:
+        each = shared[self.groups.owner()]
+        parts = zip(self.batches, self.chunks, strict=True)
+        return self.coordinates.reported(np.concatenate([self.best_points(batch, each[people], np.arange(len(people))) for batch, people in parts]))
+
+    def inspect(self, shared: np.ndarray, _: np.ndarray) -> dict[int, Failure]:
+        internal = self.coordinates.internal(np.pad(shared, [(0, 0), (self.own, 0)]))
+        findings = (self.model.inspect(one[None], self.merged) for one in internal)
+        return {row: found[0] for row, found in enumerate(findings) if found}
+
+    def person_results(self, batch: Batch, shared: np.ndarray, shared_root: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each person's point, objective value and covariance root, by the block inverse of the joint Hessian."""
+        own, people = self.own, np.arange(len(batch.series))
+        points = self.best_points(batch, np.tile(shared, (len(people), 1)), people)
+        change = self._own_derivatives(batch, points, people, step=1e-6)[1]
+        inverse = self._invert(change)
+        root = np.zeros((*points.shape, points.shape[1]))
+        root[:, :own, :own] = np.linalg.cholesky(inverse)
+        root[:, :own, own:] = -inverse @ change[..., own:] @ shared_root
+        root[:, own:, own:] = shared_root
+        return points, batch(points[:, None], people)[0][:, 0], root
+
+    def _own_derivatives(self, batch: Batch, points: np.ndarray, people: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and its rate of change along each personal coordinate."""
+        gradient = batch(points[:, None] + step * np.eye(self.own + 1, points.shape[1], -1), people)[1]
+        return gradient[:, 0], (gradient[:, 1:] - gradient[:, :1]) / step
+
+    def _invert(self, change: np.ndarray) -> np.ndarray:
+        """The tiny term turns a singular matrix at a wild trial point into an overflow instead of an exception."""
+        return np.linalg.inv(change[..., : self.own] + 1e-300 * np.eye(self.own))

@@ -1,0 +1,107 @@
+"""Takes up a finished fit again: on new data, or under constraints. Separate and pooled fits look alike here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation.attempts import degenerate
+from fmtsa_jax.estimation.batch import Batch, chunks
+from fmtsa_jax.estimation.concentrated import Concentrated
+from fmtsa_jax.estimation.descent import Search, descend
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.series import Ragged, Series
+
+Result = TypeVar("Result")
+
+_MOST_STEPS = 150
+
+
+class Copies(NamedTuple):
+    """Some repetitions of some people. In a pooled fit, each repetition of everyone is one of the `groups`."""
+
+    people: Int[np.ndarray, "copy"]
+    number: Int[np.ndarray, "copy"]
+    groups: Ragged | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    series: Series
+    estimates: Estimates
+    pooled: bool
+
+    def map_copies(
+        self, work: Callable[[Copies], Result], count: int, progress: str | None, people: np.ndarray | None = None, effort: int = 1
+    ) -> Iterator[tuple[Copies, Result]]:
+        """Runs `work` on `count` copies of the fitted people, in chunks, which are smaller the greater the `effort`."""
+        people = self.estimates.fitted if people is None else people
+        lengths, size = self.series.people.counts[people], len(people)
+        if self.pooled:
+            parts = parallel.split(np.full(count if size else 0, effort * lengths.sum()), device.budget().rows, count)
+        else:
+            parts = chunks(self.model, effort * lengths.repeat(count))
+
+        def copies(part: np.ndarray) -> Copies:
+            if self.pooled:
+                return Copies(np.tile(people, len(part)), part.repeat(size), Ragged(np.full(len(part), size)))
+            return Copies(people[part // count], part % count, None)
+
+        for part, result in parallel.map_chunks(lambda part: work(copies(part)), parts, progress):
+            yield copies(part), result
+
+    def reopen(self, copies: Copies, series: Series | None = None) -> "Reopened":
+        series = self.series.take(copies.people) if series is None else series
+        return Reopened(self.model, series, self.estimates[copies.people], copies.groups)
+
+
+class Reopened:
+    """Problems that stand at earlier estimates, with their covariance there. A problem is a person or a group."""
+
+    def __init__(self, model: Model, series: Series, estimates: Estimates, groups: Ragged | None) -> None:
+        self.objective = Batch(model, series) if groups is None else Concentrated(model, series, groups)
+        self.members = Ragged(np.ones(len(series), int)) if groups is None else groups
+        self.own = own = 0 if groups is None else model.table.personal_count
+        first, coordinates = self.members.starts, self.objective.coordinates
+        point = coordinates.from_reported(estimates.values[first])[:, own:]
+        self.lower = np.broadcast_to(coordinates.lower[:, own:], point.shape)
+        self.point = np.maximum(point, self.lower)
+        root = (coordinates.from_reported.matrix @ estimates.root[first])[:, own:]
+        # A coordinate that was held at its bound has no variance; give it an ordinary one.
+        held = ~root.any(2) / self.members.total(estimates.n_obs)[:, None]
+        self.cov = root @ root.mT + held[:, None] * np.eye(point.shape[1])
+        self.curvature = np.linalg.inv(self.cov)
+
+    def __len__(self) -> int:
+        return len(self.point)
+
+    def gradients(self, problems: np.ndarray, rows: np.ndarray) -> Float[np.ndarray, "... free"]:
+        """How the table's `rows` change with these problems' coordinates. The two indices broadcast."""
+        matrix = self.objective.coordinates.reported.matrix
+        return matrix[problems % len(matrix), rows, self.own :]
+
+    def refit(self) -> Float[np.ndarray, "person row"]:
+        """The estimates for the present data, without curvature or retries; NaN where that fails."""
+        search = Search.begin(self.objective, np.arange(len(self)), self.point, self.curvature, self.lower)
+        valid = descend(self.objective, search, 1e-4, _MOST_STEPS) & ~degenerate(self.objective.inspect, search.point, search.problem)
+        return np.where(self.members.spread(valid)[:, None], self.objective.reported(search.point), np.nan)
+
+    def constrained(
+        self, problems: np.ndarray, starts: np.ndarray, fixed: Float[np.ndarray, "row free free"], curvature: np.ndarray
+    ) -> tuple[Search, Bool[np.ndarray, "row"]]:
+        """Minimises without moving in the subspaces onto which `fixed` projects. Also says which minima are valid."""
+        free = np.eye(starts.shape[1]) - fixed
+
+        def objective(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            value, gradient = self.objective(points, problems[rows])
+            return value, gradient @ free[rows]
+
+        typical = np.median(self.curvature[problems].diagonal(axis1=1, axis2=2), 1)[:, None, None]
+        lower = self.lower[problems]
+        search = Search.begin(objective, np.arange(len(problems)), np.maximum(starts, lower), free @ curvature @ free + typical * fixed, lower)
+        return search, descend(objective, search, 1e-6, _MOST_STEPS) & ~degenerate(self.objective.inspect, search.point, problems)

@@ -1,0 +1,38 @@
+"""Standard errors that do not rest on normal innovations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.refitting import Copies, Fitted
+from fmtsa_jax.estimation.systems import Systems
+
+LEAST_CLUSTERS = 10
+
+
+def robust(fitted: Fitted, progress: bool) -> Estimates:
+    """The estimates with the sandwich covariance, from the scores of occasions or, for shared rows, of people."""
+    estimates, people = fitted.estimates, fitted.estimates.fitted
+    if fitted.pooled and 0 < len(people) < LEAST_CLUSTERS:
+        raise InputError(f"The sandwich for a pooled fit needs at least {LEAST_CLUSTERS} people. Use ci='bootstrap'.")
+    free = estimates.root.shape[2]
+    meat, totals = np.zeros((len(fitted.series), free, free)), np.zeros((len(fitted.series), free))
+
+    # Along the columns of the root the inverse Hessian is the identity, so the covariance is the scores' alone.
+    def work(copies: Copies) -> tuple[np.ndarray, np.ndarray]:
+        series, own = fitted.series.take(copies.people), estimates[copies.people]
+        systems = Systems(fitted.model, series)
+        scores = systems.slopes(systems.terms, own.values, own.root)
+        return series.people.gram(scores), series.people.total(scores).T
+
+    for copies, part in replace(fitted, pooled=False).map_copies(work, 1, "Scores" if progress else None, effort=free // 4 + 1):
+        meat[copies.people], totals[copies.people] = part
+    if fitted.pooled and len(people):
+        own = fitted.model.table.personal_count
+        meat[:, :own, own:] = meat[:, own:, :own] = 0
+        meat[:, own:, own:] = totals[:, own:].T @ totals[:, own:] * len(people) / (len(people) - 1)
+    usable = np.isfinite(meat).all((1, 2))[:, None, None]
+    eigenvalues, vectors = np.linalg.eigh(np.where(usable, meat, 0))
+    return replace(estimates, root=estimates.root @ (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]))

@@ -1,0 +1,96 @@
+"""Analyses that fit a model more than once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.data import Diary
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation import penalised
+from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.systems import row_moments
+from fmtsa_jax.models.moderated_var.model import ModeratedVAR
+from fmtsa_jax.results import Fit, fitting, tables
+
+
+def select_moderation(model: ModeratedVAR, diary: Diary, *, gamma: float = 1.0, progress: bool = True) -> Fit:
+    """Chooses each person's moderation effects along a lasso path, by the extended BIC.
+
+    The fit has unpenalised estimates of the chosen effects, zeros for the rest, and no standard errors or p-values.
+
+    Args:
+        gamma: The charge for searching among many effects, from 0 (the ordinary BIC) to 1.
+    """
+    if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
+        raise InputError(f"gamma={gamma!r} must lie between 0 and 1.")
+    bound, sample = _single_fill(model).bind(diary)
+    if not (candidates := bound.table.is_slope[bound.table.leaders]).any():
+        raise InputError("The model has no free moderation effect to select.")
+    estimates, selection = penalised.select(bound, sample.series, candidates, gamma, progress)
+    note = f"Moderation effects were selected along a lasso path by the extended BIC (gamma {gamma:g}), and refitted without a penalty."
+    return fitting.announced(Fit(bound, replace(sample, notes=(*sample.notes, note)), estimates, False, selection=selection))
+
+
+def fill_sensitivity(model: ModeratedVAR, diary: Diary, rules: Sequence[Any] | None = None, **options: Any) -> pd.DataFrame:
+    """The moderation effects under each fill rule, with their `shift` from the first rule's, in its standard errors.
+
+    The default rules are all that apply, and each level of a lone moderator that is not continuous.
+    `options` go to `fit`.
+    """
+    moderators = model.bind(diary)[1].moderators
+    if rules is None:
+        rules = ["expected", "previous", *["day"] * (diary.grid.day is not None), "multiple"]
+        rules += moderators[0].levels if len(moderators) == 1 else ()
+    if not moderators or not rules:
+        raise InputError("A sensitivity table needs a moderator and a fill rule.")
+    slopes = [replace(model, fill=rule).fit(diary, **options).tidy().dropna(subset="moderator").loc[:, :"p"] for rule in rules]
+    for rule, table in zip(rules, slopes, strict=True):
+        table.insert(table.columns.get_loc("estimate"), "fill", f"{rule:g}" if isinstance(rule, float) else str(rule))
+        table["shift"] = (table["estimate"] - slopes[0]["estimate"]) / slopes[0]["se"]
+    return pd.concat(slopes).sort_index(kind="stable").reset_index(drop=True)
+
+
+def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, progress: bool = True) -> pd.DataFrame:
+    """One-step errors on each person's last answers, of models fitted to the earlier ones.
+
+    The rivals are the same VAR without moderators and an AR(1) of each variable. `relative` is the RMSE over the AR(1)'s.
+    """
+    if not isinstance(holdout, Real) or not 0 < holdout < 1:
+        raise InputError(f"holdout={holdout!r} must lie between 0 and 1.")
+    bound, sample = _single_fill(model).bind(diary)
+    series, people = sample.series, sample.series.people
+    earlier = series.any_answered.cumsum() - series.any_answered
+    held_out = earlier - people.spread(earlier[people.starts]) >= (1 - holdout) * people.spread(people.total(series.any_answered))
+
+    def errors(rival: Model, whole: Series) -> np.ndarray:
+        estimates = fitting.estimate(rival, replace(whole, answers=np.where(held_out, np.nan, whole.answers)), False, progress)
+        return np.where(held_out, whole.answers - row_moments("expected", rival, whole, estimates.values)[0], np.nan)
+
+    def errors_of(options: ModeratedVAR) -> np.ndarray:
+        rival, own = options.bind(diary)
+        return errors(rival, own.series)
+
+    plain = ModeratedVAR(model.variables, lags=model.lags, measurement_error=model.measurement_error)
+    rivals = {"moderated VAR": errors(bound, series)} if model.moderators else {}
+    rivals |= {"VAR": errors_of(plain if model.moderators else model), "AR(1)": np.concatenate([errors_of(ModeratedVAR([name])) for name in model.variables])}
+    scores = {}
+    for name, error in rivals.items():
+        count = people.total(np.isfinite(error))
+        squared, absolute = (people.total(np.nan_to_num(abs(error)) ** power) / np.where(count > 0, count, np.nan) for power in (2, 1))
+        scores[name] = tables.by_variable({"person": sample.people}, model.variables, {"n": count, "rmse": np.sqrt(squared), "mae": absolute})
+        scores[name].insert(2, "model", name)
+    rows = [table.assign(relative=table["rmse"] / scores["AR(1)"]["rmse"]) for table in scores.values()]
+    return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _single_fill(model: ModeratedVAR) -> ModeratedVAR:
+    if not isinstance(model, ModeratedVAR):
+        raise InputError(f"Expected a model, such as fm.ModeratedVAR(...), not a {type(model).__name__}.")
+    if model.imputed():
+        raise InputError("This analysis needs one value per occasion. Use another rule than fill='multiple'.")
+    return model

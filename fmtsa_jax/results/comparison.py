@@ -1,0 +1,89 @@
+"""Compares models of the same answers."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.results.fit import Fit, criteria, require_fit
+
+
+def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
+    """A row per person and model: AIC, BIC, their distance from the person's best, and a likelihood-ratio test.
+
+    Each model is tested against the one before it, if either contains the other; `note` says why not. If a fit is
+    pooled, everyone is compared at once. The criteria of a fit with imputations are averages over those.
+    """
+    models = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
+    if len(models) < 2:
+        raise InputError("Give at least two fits to compare.")
+    first, *others = map(require_fit, models.values())
+    for name, fit in zip(list(models)[1:], others, strict=True):
+        if fit.sample.overview.fingerprint != first.sample.overview.fingerprint:
+            raise InputError(
+                f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be compared. "
+                "The people, the variables and their values must be the same; so must the rows that a diffuse start leaves out."
+            )
+    pooled = [fit.estimates.took_part for fit in models.values() if fit.pooled]
+    if any((members != pooled[0]).any() for members in pooled):
+        raise InputError("The pooled fits left out different people, so their likelihoods cannot be compared.")
+    tables = [_overall(fit, pooled[0]) if pooled else fit.glance().drop(columns="message") for fit in models.values()]
+    tests = [{"chisq": np.nan, "df": np.nan, "p": np.nan, "note": ""}]
+    tests += [_test(*pair) for pair in itertools.pairwise(zip(models.values(), tables, strict=True))]
+    best = {name: pd.concat([table[name] for table in tables], axis=1).min(axis=1) for name in ("aic", "bic")}
+    for name, table in zip(models, tables, strict=True):
+        table.insert(1, "model", name)
+    rows = [
+        table.assign(**{f"delta_{name}": table[name] - least for name, least in best.items()}, **test)
+        for table, test in zip(tables, tests, strict=True)
+    ]
+    return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _overall(fit: Fit, members: np.ndarray) -> pd.DataFrame:
+    fits = fit.glance().drop(columns="message")
+    if fit.pooled:
+        return fits[:1].copy()
+    fits = fits[members]
+    loglik, n_params, n_obs = (fits[name].sum(skipna=False) for name in ("loglik", "n_params", "n_obs"))
+    status = "converged" if (fits["status"] == "converged").all() else "mixed"
+    return pd.DataFrame({"person": [pd.NA], "status": status, **criteria(loglik, n_params, n_obs)})
+
+
+def _test(one: tuple[Fit, pd.DataFrame], other: tuple[Fit, pd.DataFrame]) -> dict[str, object]:
+    (narrow, small), (wide, large) = sorted([one, other], key=lambda pair: pair[1]["n_params"].sum())
+    df, chisq = large["n_params"] - small["n_params"], 2 * (large["loglik"] - small["loglik"])
+    if obstacle := _obstacle(narrow, wide) or ("the models are the same" * bool((df == 0).all())):
+        return {"chisq": np.nan, "df": np.nan, "p": np.nan, "note": f"no test: {obstacle}"}
+    valid = chisq > -1e-4
+    bounds = [np.isfinite(fit.model.table.lower[fit.model.table.leaders]).sum() for fit in (narrow, wide)]
+    note = np.select(
+        [chisq.isna(), ~valid],
+        ["no test: a fit failed", "no test: the larger model found only a lower maximum"],
+        "p is conservative, as a variance is tested at its bound" * bool(bounds[1] > bounds[0]),
+    )
+    chisq = chisq.clip(lower=0).where(valid)
+    return {"chisq": chisq, "df": df, "p": special.chdtrc(df, chisq), "note": note}
+
+
+def _obstacle(narrow: Fit, wide: Fit) -> str | None:
+    if narrow.imputations or wide.imputations:
+        return "with imputations, use fit.test()"
+    if narrow.selection is not None or wide.selection is not None:
+        return "effects were selected on these data"
+    if wide.pooled and not narrow.pooled:
+        return "neither model contains the other"
+    if obstacle := narrow.model.obstacle_to_nesting(wide.model):
+        return obstacle
+    if not (narrow.sample.has_data and wide.sample.has_data):
+        return "a fit was saved without its data"
+    small, large = narrow.sample.series, wide.sample.series
+    if not np.array_equal(small.begins, large.begins) or not np.array_equal(small.any_answered, large.any_answered):
+        return "the time grids differ"
+    wider_terms = dict(zip(map(str.casefold, wide.model.terms), large.covariates, strict=True))
+    for term, values in zip(narrow.model.terms, small.covariates, strict=True):
+        if not np.array_equal(values, wider_terms.get(term.casefold(), values), equal_nan=True):
+            return f"{term} has different values, or was filled or centred differently"
+    return None

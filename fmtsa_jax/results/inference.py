@@ -1,0 +1,85 @@
+"""Estimates with their uncertainty, by the method that the user names, for parameters and functions of them."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count
+from fmtsa_jax.estimation import bootstrap, draws, rubin, sandwich, wald
+from fmtsa_jax.estimation.delta import delta_method
+from fmtsa_jax.estimation.estimates import Estimates, standard_errors
+from fmtsa_jax.estimation.model import Quantities
+from fmtsa_jax.estimation.profiles import profile_limits
+
+if TYPE_CHECKING:
+    from fmtsa_jax.results.fit import Fit
+
+Numbers = dict[str, Float[np.ndarray, "person quantity"]]
+
+
+class Method(NamedTuple):
+    ci: str = "wald"
+    level: float = 0.95
+    draws: int = 1000
+    seed: int = 0
+
+
+def infer(fit: "Fit", quantities: Quantities | None, method: Method) -> Numbers:
+    """Columns for a table of `quantities`, or of the parameters themselves."""
+    ci, level = method.ci, method.level
+    require_choice("ci", ci, ("wald", "profile", "sandwich", "bootstrap"))
+    wald.critical_value(level)
+    if ci != "wald" and fit.selection is not None:
+        raise InputError("Intervals do not hold for effects that were selected on the same data. Confirm them on new data.")
+    if ci in ("profile", "bootstrap") and fit.imputations:
+        raise InputError("Imputations are pooled through standard errors. Use ci='wald' or ci='sandwich'.")
+    if ci == "profile" and quantities is not None:
+        raise InputError("Profile limits are for the parameters in tidy(). For other quantities use ci='bootstrap'.")
+
+    if ci == "sandwich":
+        versions = [sandwich.robust(version, progress=True) for version in fit.versions()]
+    else:
+        versions = [imputation.estimates for imputation in fit.imputations] or [fit.estimates]
+    values, errors = np.stack([_with_errors(quantities, version) for version in versions], 1)
+    extra: Numbers = {}
+    if fit.imputations:
+        combined = rubin.combine(values, errors)
+        value, error, extra = combined.estimate, combined.se, {"df": combined.df, "fmi": combined.fmi}
+    else:
+        value, error = values[0], errors[0]
+
+    labels = fit.model.table.labels if quantities is None else quantities.labels
+    limits = wald.limits(value, error, level, extra.get("df"))
+    if (bounded := np.array([label.block.endswith("correlation") for label in labels])).any():  # by Fisher's z
+        with np.errstate(all="ignore"):
+            on_z = wald.limits(np.arctanh(value), error / (1 - value**2), level, extra.get("df"))
+        limits = {side: np.where(bounded, np.tanh(on_z[side]), limits[side]) for side in limits}
+    if ci == "profile":
+        limits = dict(zip(limits, profile_limits(fit.versions()[0], level, progress=True), strict=True))
+    if ci == "bootstrap":
+        error, limits = _bootstrap(fit, quantities or Quantities(labels, lambda reported, _: reported), method, np.isnan(value))
+    return {"estimate": value, "se": error, **limits, "p": wald.p_values(value, error, extra.get("df")), **extra}
+
+
+def _with_errors(quantities: Quantities | None, estimates: Estimates) -> np.ndarray:
+    if quantities is None:
+        return np.stack([estimates.values, standard_errors(estimates.root)])
+    return np.stack(delta_method(quantities, estimates))
+
+
+def _bootstrap(fit: "Fit", quantities: Quantities, method: Method, undefined: np.ndarray) -> tuple[np.ndarray, Numbers]:
+    require_count("draws", method.draws, 20, 100_000)
+    seeds = draws.person_seeds(fit.sample.people, method.seed)
+    result = bootstrap.bootstrap(fit.versions()[0], quantities, method.level, method.draws, seeds, progress=True)
+    if result.failed:
+        warnings.warn(
+            f"{result.failed:,} of {result.attempted:,} bootstrap fits did not converge and were left out. "
+            f"Where fewer than {bootstrap.LEAST_SHARE:.0%} remain, the interval is missing.",
+            FitWarning,
+            stacklevel=4,
+        )
+    error, lower, upper = (np.where(undefined, np.nan, part) for part in result[:3])
+    return error, {"lower": lower, "upper": upper}

@@ -1,0 +1,71 @@
+"""Moderator values at which to look at a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.results.sample import Sample, Spread
+from fmtsa_jax.text import number
+
+Covariates = Float[np.ndarray, "term person"]
+
+
+class Scenarios:
+    """With `weights`, people are pooled, and everyone's moderators count as having the whole sample's spread."""
+
+    def __init__(self, sample: Sample, weights: Float[np.ndarray, "person"] | None) -> None:
+        self.sample, self.spread, self.answer_sd = sample, sample.overview.covariates, sample.overview.answers.sd
+        if weights is not None and (used := weights > 0).any():
+            low, high, means, sds = (field[:, used] for field in self.spread)
+            mean = means @ weights[used] / weights.sum()
+            sd = np.sqrt((sds**2 + (means - mean[:, None]) ** 2) @ weights[used] / weights.sum())
+            self.spread = Spread(*(field[:, None].repeat(len(used), 1) for field in (low.min(1), high.max(1), mean, sd)))
+            self.answer_sd = np.sqrt(self.answer_sd**2 @ weights / weights.sum())[:, None].repeat(len(used), 1)
+
+    def at(self, values: Mapping[str, Any] | None) -> Covariates:
+        """Moderators that `values` leaves out stand at their mean."""
+        if not isinstance(values, Mapping | None):
+            raise InputError("Give the moderators' values as a dict, such as {'alone': 1}.")
+        covariates = self.spread.mean.copy()
+        for name, value in (values or {}).items():
+            moderator = self.sample.moderator(name)
+            covariates[self.sample.term_slices[moderator]] = np.array(moderator.encode(value))[:, None]
+        return covariates
+
+    def typical(self, moderator: Moderator | None, people: np.ndarray | slice = slice(None)) -> dict[str, Covariates]:
+        """One moderator's levels, or its mean and one SD either side within its range; the others at their mean.
+
+        The titles give the value if it is the same for all of `people`.
+        """
+        if moderator is None:
+            return {"estimate": self.at(None)}
+        if moderator.kind != "continuous":
+            return {title(moderator.name, level): self.at({moderator.name: level}) for level in moderator.levels}
+        term, scenarios = self.sample.term_slices[moderator].start, {}
+        low, high, mean, sd = (field[term] for field in self.spread)
+        for name, sds in [("-1 SD", -1), ("mean", 0), ("+1 SD", 1)]:
+            covariates = self.at(None)
+            covariates[term] = np.clip(mean + sds * sd, low, high)
+            if np.ptp(values := covariates[term, people]) == 0:
+                name = f"= {number(values[0])} ({ {low[people][0]: 'min', high[people][0]: 'max'}.get(values[0], name) })"
+            scenarios[f"{moderator.name} {name}"] = covariates
+        return scenarios
+
+    def extrapolated(self, covariates: Covariates) -> Bool[np.ndarray, "person"]:
+        low, high = self.spread.low, self.spread.high
+        slack = 1e-9 * (high - low)
+        return np.logical_or.reduce((covariates < low - slack) | (covariates > high + slack))
+
+    def standard_units(self) -> tuple[Float[np.ndarray, "item person"], Covariates]:
+        """The observed SDs of the variables and of continuous moderators; other moderators keep their coding."""
+        continuous = np.array([one.kind == "continuous" for one in self.sample.moderators for _ in one.terms], bool)
+        answers, covariates = self.answer_sd, np.where(continuous[:, None], self.spread.sd, 1)
+        return np.where(answers > 0, answers, 1), np.where(covariates > 0, covariates, 1)
+
+
+def title(name: str, value: Any) -> str:
+    return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
