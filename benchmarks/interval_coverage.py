@@ -41,15 +41,15 @@ def condition(form, kind, nights, people, seed):
     answers = workload.draw(TRUTH, values, rng, form, restart=mornings if nights == "breaks" else None)
     frame = workload.beep_frame(answers, values, rng.random(values.shape) < COMPLIANCE, day_length)
     diary = fm.Diary(frame, person="id", day="day", beep="beep", night=workload.NIGHT if nights == "bridged" else None)
-    slopes = (
-        fm.ModeratedVAR(workload.names(2), moderators=["x"], form=form).fit(diary).tidy().dropna(subset="moderator")
-    )
-    lower, upper = (slopes[limit].to_numpy().reshape(people, -1) for limit in ("lower", "upper"))
-    covered = 100 * ((lower <= SLOPES) & (upper >= SLOPES)).mean(0)  # a failed fit counts as a miss
+    fit = fm.ModeratedVAR(workload.names(2), moderators=["x"], form=form).fit(diary)
+    return {"form": form, "moderator": kind, "nights": nights} | coverage(fit, SLOPES)
+
+
+def coverage(fit, truth):
+    slopes = fit.tidy().dropna(subset="moderator")
+    lower, upper = (slopes[limit].to_numpy().reshape(-1, len(truth)) for limit in ("lower", "upper"))
+    covered = 100 * ((lower <= truth) & (upper >= truth)).mean(0)  # a failed fit counts as a miss
     return {
-        "form": form,
-        "moderator": kind,
-        "nights": nights,
         "failed": np.isnan(lower[:, 0]).sum(),
         "level": covered[0],
         "lag": covered[2],

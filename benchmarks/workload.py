@@ -20,8 +20,11 @@ def names(items):
     return [f"y{item + 1}" for item in range(items)]
 
 
-def draw(truth, moderator, rng, form="mean", restart=None):
-    """Answers (person, occasion, item) for a moderator (person, occasion), from a stationary start."""
+def draw(truth, moderator, rng, form="mean", restart=None, log_sd=None):
+    """Answers (person, occasion, item) for a moderator (person, occasion), from a stationary start.
+
+    `log_sd` holds the slopes of the innovations' log SDs.
+    """
     people, occasions = moderator.shape
     items = truth.level.shape[1]
     answers = np.empty((people, occasions, items))
@@ -31,6 +34,9 @@ def draw(truth, moderator, rng, form="mean", restart=None):
 
     for time in range(occasions):
         level, lag, cov = (base + np.multiply.outer(moderator[:, time], slope) for base, slope in truth)
+        if log_sd is not None:
+            stretch = np.exp(np.multiply.outer(moderator[:, time], log_sd))
+            cov = cov * stretch[:, None] * stretch[..., None]
         drift = level[..., None] * (form == "intercept")
         if time == 0 or (restart is not None and restart[time]):
             carried = np.einsum("pij,pkl->pikjl", lag, lag).reshape(people, items**2, items**2)

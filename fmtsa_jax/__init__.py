@@ -13,7 +13,27 @@ if TYPE_CHECKING:
     from fmtsa_jax.results import Fit, adjust, compare, pool, pool_estimates, pool_test
     from fmtsa_jax.storage import load, save
 
-__all__ = ["Diary", "Fit", "FitWarning", "InputError", "ModeratedVAR", "adjust", "compare", "engine", "example_diary", "fill_sensitivity", "forecast_error", "load", "plot", "pool", "pool_estimates", "pool_test", "report", "save", "select_moderation"]
+__all__ = [
+    "Diary",
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "ModeratedVAR",
+    "adjust",
+    "compare",
+    "engine",
+    "example_diary",
+    "fill_sensitivity",
+    "forecast_error",
+    "load",
+    "plot",
+    "pool",
+    "pool_estimates",
+    "pool_test",
+    "report",
+    "save",
+    "select_moderation",
+]
 
 # Imported on first use, so that `fmtsa --help` does not wait for JAX and pandas.
 _LAYERS = {

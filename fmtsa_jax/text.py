@@ -9,6 +9,10 @@ from typing import NamedTuple, Self, TypeAlias
 import pandas as pd
 
 
+class Aside(str):
+    """A note on how a file was read, which does not belong in a methods section."""
+
+
 class Heading(NamedTuple):
     text: str
 
@@ -42,7 +46,8 @@ def number(value: float, digits: int = 3) -> str:
         return "-"
     if value != 0 and not 1e-5 <= abs(value) < 1e9:
         return f"{value:.{digits - 1}e}"
-    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value) or 1)))}f}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}" if value else "0"
 
 
 def p_value(value: float) -> str:

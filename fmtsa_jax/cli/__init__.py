@@ -18,7 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FitWarning)  # the summary says it
+            warnings.filterwarnings(
+                "ignore", r"The fit ended|[\d,]+ of [\d,]+ people", FitWarning
+            )  # the summary says it
+            warnings.showwarning = lambda message, *_, **__: print(f"fmtsa: {message}", file=sys.stderr)
             print(getattr(commands, arguments.command)(arguments))
     except (InputError, OSError) as error:
         print(f"fmtsa: {as_flags(' '.join(str(error).splitlines()))}", file=sys.stderr)

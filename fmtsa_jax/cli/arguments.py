@@ -78,8 +78,21 @@ MODEL_FLAGS: Flags = {
     "fixed": {**_MANY, "metavar": "NAME=VALUE", "help": "such as 'a -> b=0'"},
     "equal": {"nargs": "+", "action": "append", "metavar": "NAME", "help": "parameters that share one value"},
 }
-FIT_FLAGS: Flags = {"pooled": {**_SWITCH, "help": "one model for everyone, with each person's own means"}}
-TABLE_FLAGS: Flags = {"level": {"type": float, "help": "of the intervals (default 0.95)"}}
+FIT_FLAGS: Flags = {
+    "pooled": {**_SWITCH, "help": "one model for everyone, with each person's own means"},
+    "imputations": {"type": int, "metavar": "N", "help": "for --fill multiple (default 20)"},
+}
+SEED_FLAGS: Flags = {"seed": {"type": int, "metavar": "N", "help": "of anything random (default 0)"}}
+TABLE_FLAGS: Flags = {
+    "ci": {"choices": ["wald", "profile", "sandwich", "bootstrap"], "help": "the kind of interval (default wald)"},
+    "level": {"type": float, "help": "of the intervals (default 0.95)"},
+    "draws": {"type": int, "metavar": "N", "help": "of the bootstrap (default 1000)"},
+    **SEED_FLAGS,
+}
+REPORT_FLAGS: Flags = {
+    "title": {"metavar": "TEXT"},
+    "people": {**_MANY, "metavar": "ID", "help": "who gets a section of their own (default: the first 250)"},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -92,8 +105,14 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
     demo = commands.add_parser("demo", help="simulate a study, fit it and summarise it")
-    demo.add_argument("--seed", type=int, default=0)
-    demo.add_argument("--out", type=Path, metavar="DIR", help="write the tables there")
+    _add(demo, "the study", SEED_FLAGS)
+    demo.add_argument(
+        "--out",
+        type=Path,
+        default=Path("fmtsa-demo"),
+        metavar="DIR",
+        help="for the tables and the report (default fmtsa-demo)",
+    )
 
     describe = commands.add_parser("describe", help="summarise a diary and what was done to it")
     _add_diary(describe)
@@ -102,10 +121,22 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = commands.add_parser("fit", help="fit a moderated network to every person in a file")
     _add_diary(fit)
-    _add(fit, "the model", {**MODEL_FLAGS, **FIT_FLAGS})
-    _add(fit, "the results", TABLE_FLAGS).add_argument(
-        "--out", type=Path, metavar="DIR", help="write estimates.csv and fits.csv there"
+    model = _add(fit, "the model", {**MODEL_FLAGS, **FIT_FLAGS})
+    model.add_argument(
+        "--select", action="store_true", help="choose each person's moderation effects by lasso and EBIC"
     )
+    results = _add(fit, "the results", TABLE_FLAGS)
+    results.add_argument("--out", type=Path, metavar="DIR", help="write estimates.csv, fits.csv and report.html there")
+    results.add_argument("--no-report", action="store_true", help="write only the tables")
+    results.add_argument(
+        "--save", type=Path, metavar="FILE", help="save the fit; the file holds the participants' answers"
+    )
+    results.add_argument("--no-data", action="store_true", help="save it without the answers")
+
+    report = commands.add_parser("report", help="write the HTML report of a saved fit")
+    report.add_argument("file", type=Path, help="from 'fmtsa fit --save' or fm.save")
+    report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html")
+    _add(report, "the page", {**REPORT_FLAGS, **TABLE_FLAGS})
     return parser
 
 

@@ -6,24 +6,36 @@ from typing import Any
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli import files
-from fmtsa_jax.cli.arguments import DIARY_FLAGS, FIT_FLAGS, MODEL_FLAGS, TABLE_FLAGS, as_flags, given, number_or_text
+from fmtsa_jax.cli.arguments import (
+    DIARY_FLAGS,
+    FIT_FLAGS,
+    MODEL_FLAGS,
+    REPORT_FLAGS,
+    SEED_FLAGS,
+    TABLE_FLAGS,
+    as_flags,
+    given,
+    number_or_text,
+)
 from fmtsa_jax.data import reading
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation.wald import critical_value
 from fmtsa_jax.text import Summary
 
 _RESULTS = ("estimates.csv", "fits.csv")
+_REPORT = "report.html"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
 def demo(arguments: Namespace) -> str:
-    files.prepare(arguments.out, _RESULTS, inputs=[])
-    fitted = fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"]).fit(fm.example_diary(seed=arguments.seed))
+    files.prepare(arguments.out, (*_RESULTS, _REPORT), inputs=[])
+    fitted = fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"]).fit(
+        fm.example_diary(**given(arguments, SEED_FLAGS))
+    )
     introduction = (
         "A simulated study. Being alone shifts the means of cheerful and down by -8 and +4, weakens down -> cheerful\n"
         "by 0.25 and raises the innovation variance of down by 35. It changes nothing else."
     )
-    return f"{introduction}\n\n{_deliver(fitted, arguments)}"
+    return f"{introduction}\n\n{_deliver(fitted, arguments.out, True, {})}"
 
 
 def describe(arguments: Namespace) -> str:
@@ -35,17 +47,38 @@ def describe(arguments: Namespace) -> str:
 
 
 def fit(arguments: Namespace) -> str:
-    critical_value(getattr(arguments, "level", 0.95))  # a wrong level should not cost a whole fit
-    diary = _diary(arguments, _RESULTS)
+    from fmtsa_jax.results.inference import Method  # not at the top, as `describe` needs no JAX
+    from fmtsa_jax.storage.archive import check_target
+
+    intervals, options = given(arguments, TABLE_FLAGS), given(arguments, {**FIT_FLAGS, **SEED_FLAGS})
     model = fm.ModeratedVAR(**_model_options(given(arguments, MODEL_FLAGS)))
-    return _deliver(model.fit(diary, **given(arguments, FIT_FLAGS)), arguments)
+    # A mistake in what comes after the fit should not cost the fit.
+    Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select)
+    if arguments.select and "pooled" in options:
+        raise InputError("--select chooses each person's own effects, so it cannot be combined with --pooled.")
+    if arguments.save is not None:
+        check_target(arguments.save)
+    diary = _diary(arguments, (*_RESULTS, _REPORT))
+    fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
+    text = _deliver(fitted, arguments.out, not arguments.no_report, intervals)
+    if arguments.save is None:
+        return text
+    fm.save(fitted, arguments.save, data=not arguments.no_data)
+    return f"{text}\nSaved the fit to {arguments.save}, {'without' if arguments.no_data else 'WITH'} the participants' answers."
 
 
-def _deliver(fitted: "fm.Fit", arguments: Namespace) -> str:
-    summary = _in_flags(fitted.summary())
-    if arguments.out is None:
-        return summary
-    return summary + _write(arguments.out, _RESULTS, [fitted.tidy(**given(arguments, TABLE_FLAGS)), fitted.glance()])
+def report(arguments: Namespace) -> str:
+    target = arguments.out / _REPORT if arguments.out.is_dir() or not arguments.out.suffix else arguments.out
+    files.prepare(target.parent, [target.name], [arguments.file])
+    return f"Wrote {fm.report(fm.load(arguments.file), target, **given(arguments, {**REPORT_FLAGS, **TABLE_FLAGS}))}"
+
+
+def _deliver(fitted: "fm.Fit", folder: Path | None, with_report: bool, intervals: dict[str, Any]) -> str:
+    text = _in_flags(fitted.summary(**intervals))
+    if folder is None:
+        return text
+    text += _write(folder, _RESULTS, [fitted.tidy(**intervals), fitted.glance()])
+    return f"{text}\nThe report is {fm.report(fitted, folder / _REPORT, **intervals)}" if with_report else text
 
 
 def _in_flags(summary: Summary) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fmtsa_jax.data.cells import fitting_marks
 from fmtsa_jax.errors import InputError, listing, suggestion
@@ -31,6 +31,16 @@ def find(name: object, columns: Iterable[str]) -> str:
 def as_list(given: Any) -> list[Any]:
     """One name or value counts as a list of one."""
     return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
+
+
+def among(people: pd.Index, wanted: Any) -> Bool[np.ndarray, "person"]:
+    """Marks the `wanted` people, who may be given as numbers or as text."""
+    known, names = people.astype(str), {str(person).strip() for person in as_list(wanted)}
+    if not names:
+        raise InputError("Name at least one person.")
+    if absent := names - set(known):
+        raise InputError(f"There is no person {min(absent)!r}. {suggestion(min(absent), known)}")
+    return known.isin(names)
 
 
 def row_name(label: object) -> str:

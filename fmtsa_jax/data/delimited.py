@@ -13,6 +13,7 @@ import pandas as pd
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, Header, find_header
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.text import Aside
 
 # A table holds too little prose to tell one 8-bit code page from another, so the others need `encoding=`.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
@@ -56,7 +57,7 @@ def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFra
     if mixed := [field for field, dtype in table.dtypes.items() if pd.api.types.is_object_dtype(dtype)]:
         table = parse(dtype=dict.fromkeys(as_typed + mixed, "str"))
     mark = f", decimal mark {decimal!r}" if decimal else ""
-    notes.append(f"Read as text: separator {separator!r}{mark}, encoding {encoding.replace('_', '-')}.")
+    notes.append(Aside(f"Read as text: separator {separator!r}{mark}, encoding {encoding.replace('_', '-')}."))
     return header.apply(
         table.set_axis(table.index + header.first_row + 1), all(len(row) == width for row in body), notes
     ), decimal

@@ -106,9 +106,10 @@ def attendance(people: pd.DataFrame) -> tuple[str, pd.DataFrame]:
     counts = people.drop(columns="person")
     totals = counts.sum().astype(int)
     sentence = (
-        f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of {count(totals['occasions'], 'occasion')} "
-        f"answered ({totals['answered'] / totals['occasions']:.0%}); {count(totals['usable_pairs'], 'usable pair')} of adjacent "
-        f"answers, {totals['complete_pairs']:,} of them with every item."
+        f"{count(len(people), 'person', 'people')}; {totals['answered']:,} of "
+        f"{count(totals['occasions'], 'occasion')} answered ({totals['answered'] / totals['occasions']:.0%}); "
+        f"{count(totals['usable_pairs'], 'usable pair')} of adjacent answers, {totals['complete_pairs']:,} of them "
+        "with every item."
     )
     return sentence, counts.agg(["min", "median", "max"]).T.map(lambda value: f"{round(value, 2):,g}")
 

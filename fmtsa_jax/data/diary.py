@@ -14,8 +14,8 @@ from fmtsa_jax.data.building import Rules, build
 from fmtsa_jax.data.description import Description
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
-from fmtsa_jax.errors import InputError, require_choice, suggestion
-from fmtsa_jax.text import Summary, count
+from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.text import Aside, Summary, count
 
 
 class Diary:
@@ -174,14 +174,7 @@ class Diary:
         return diary
 
     def select(self, people: Sequence[Any]) -> Self:
-        known, wanted = self.grid.people.astype(str), [str(person).strip() for person in columns.as_list(people)]
-        if not wanted or (absent := set(wanted) - set(known)):
-            raise InputError(
-                f"There is no person {min(absent)!r}. {suggestion(min(absent), known)}"
-                if wanted
-                else "Name at least one person."
-            )
-        chosen = known.isin(wanted)
+        chosen = columns.among(self.grid.people, people)
         note = f"Kept {chosen.sum():,} of {count(len(chosen), 'person', 'people')}."
         return self._changed(self._table.keep(chosen), note)
 
@@ -223,6 +216,11 @@ class Diary:
     def present(self) -> Bool[np.ndarray, "row"]:
         """Rows of the grid that the source has."""
         return self._table.present
+
+    @property
+    def method_notes(self) -> list[str]:
+        """The notes that a methods section needs: not those on how the file was read."""
+        return [note for note in self.notes if not isinstance(note, Aside)]
 
     def find(self, name: str) -> str:
         own = set(map(columns.fold, self.columns))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.text import count
+from fmtsa_jax.text import Aside, count
 
 SAMPLE_ROWS = 100
 ROW_NAMES = "row_names"
@@ -51,7 +51,7 @@ class Header(NamedTuple):
                 )
             names = ["", *names]
         if self.titles:
-            notes.append(f"Skipped {count(self.titles, 'title row')}.")
+            notes.append(Aside(f"Skipped {count(self.titles, 'title row')}."))
         names = [name or (f"column_{field + 1}" if field else ROW_NAMES) for field, name in enumerate(names)]
         return table.iloc[:, : len(names)].set_axis(names, axis=1)
 

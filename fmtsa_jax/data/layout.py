@@ -10,7 +10,7 @@ from fmtsa_jax.data import columns, duplicates, plausibility
 from fmtsa_jax.data.clocks import Clock
 from fmtsa_jax.data.grid import Grid, carry, numbered
 from fmtsa_jax.errors import InputError, listing
-from fmtsa_jax.text import count
+from fmtsa_jax.text import Aside, count
 
 
 class Layout(NamedTuple):
@@ -36,7 +36,7 @@ def lay_out(
     plausibility.check_day_numbers(clock, run[rows], rows)
     if ((np.diff(clock.times[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
         rows = _sorted_by(run, _sorted_by(clock.times, rows))
-        notes.append("Sorted the rows by time.")
+        notes.append(Aside("Sorted the rows by time."))
     repeats = (np.diff(run[rows], prepend=-1) == 0) & (np.diff(clock.times[rows], prepend=np.nan) == 0)
     if repeats.any():
         table, keep = duplicates.resolve(table, rows, repeats, rule, notes)

@@ -17,7 +17,12 @@ from fmtsa_jax.errors import InputError, suggestion
 
 MOST_LEVELS = 20
 # Imputation starts from the expected values.
-FILL_RULES = {"expected": filling.expected, "previous": filling.previous, "day": filling.by_day, "multiple": filling.expected}
+FILL_RULES = {
+    "expected": filling.expected,
+    "previous": filling.previous,
+    "day": filling.by_day,
+    "multiple": filling.expected,
+}
 _LAGGED = re.compile(r"(.*?)\s*\[\s*-\s*(\d{1,4})\s*\]\s*")
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, find_header
 from fmtsa_jax.errors import InputError, suggestion
-from fmtsa_jax.text import count
+from fmtsa_jax.text import Aside, count
 
 MOST_BYTES = 2 * 10**9
 FILE_COLUMN = "file"
@@ -113,7 +113,7 @@ def _read_workbook(path: Path, options: FileOptions, notes: list[str]) -> pd.Dat
         if rivals and scores[sheet] > 0:
             raise InputError(f"sheets {sheet!r} and {rivals[0]!r} both have these columns. Choose one with sheet=.")
         header, table = find_header(samples[sheet], options), cells_of(sheet)
-    notes.append(f"Read sheet {sheet!r}.")
+    notes.append(Aside(f"Read sheet {sheet!r}."))
     return header.apply(table.set_axis(table.index + 1).iloc[header.first_row :], False, notes)
 
 
@@ -121,21 +121,22 @@ def _finished(table: pd.DataFrame, decimal: str | None, options: FileOptions, no
     """Cleans the cells, except the ids, and drops rows that are empty or that the user skips."""
     if options.skip_rows:
         table = table[~table.index.isin(options.skip_rows)]
-        notes.append(f"Skipped rows {list(options.skip_rows)} as asked.")
+        notes.append(Aside(f"Skipped rows {list(options.skip_rows)} as asked."))
     table = table.set_axis([name.strip() for name in table.columns], axis=1)
     for position, name in enumerate(table.columns):
         if options.person is None or columns.fold(name) != columns.fold(options.person):
             table.isetitem(position, cells.clean(table.iloc[:, position], decimal or options.decimal))
     filled = table.notna().any(axis=1)
     if not filled.all():
-        notes.append(f"Skipped {count(int((~filled).sum()), 'empty row')}.")
+        notes.append(Aside(f"Skipped {count(int((~filled).sum()), 'empty row')}."))
     return table if filled.all() else table[filled]
 
 
 def _combine(paths: list[Path], options: FileOptions, notes: list[str]) -> tuple[pd.DataFrame, str]:
     root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
     spelling: dict[str, str] = {}
-    tables, read_notes = {}, [f"Read {count(len(paths), 'file')}."]
+    tables = {}
+    read_notes: list[str] = [Aside(f"Read {count(len(paths), 'file')}.")]
     for path in paths:
         table = _read(path, options, read_notes)
         table.columns = [spelling.setdefault(columns.fold(name), name) for name in table.columns]
@@ -154,5 +155,5 @@ def _combine(paths: list[Path], options: FileOptions, notes: list[str]) -> tuple
         return combined, options.person
     stems = {file: os.path.splitext(file)[0] for file in tables}
     person = options.person or FILE_COLUMN
-    notes.append("Each file is one person, named after the file.")
+    notes.append(Aside("Each file is one person, named after the file."))
     return combined.assign(**{person: combined.index.get_level_values(0).map(stems).to_numpy()}), person

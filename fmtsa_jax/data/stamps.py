@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from fmtsa_jax.data import columns, dates
 from fmtsa_jax.errors import InputError, suggestion
-from fmtsa_jax.text import count
+from fmtsa_jax.text import Aside, count
 
 DAY = 86_400
 _DATE_AND_HOUR = r"^(?P<date>.*?)(?:[\sT,_]|at|-\s)*(?P<hour>\d{1,2})$"
@@ -61,7 +61,7 @@ def read(
                 f"{columns.cell(parts[-1], int(bare.argmax()))}, without a zone, unlike other rows. Pass timezone=."
             )
         if bare.any() or columns.is_numeric(parts[-1]):
-            notes.append("Times are taken as written, without clock changes; timezone= would allow for those.")
+            notes.append(Aside("Times are taken as written, without clock changes; timezone= would allow for those."))
         return Stamps(clock - np.nan_to_num(offset), clock)
     instant, local, stated = clock - offset, clock.copy(), ~np.isnan(offset)
     instant[bare] = _localise(clock[bare], person[bare], zone, notes)

@@ -52,7 +52,9 @@ class Batch:
         loglik, gradient = self._likelihood(vectors, people.repeat(each))
         return -loglik.reshape(rows, each), -gradient[:, : basis.shape[1]].reshape(internal.shape) @ basis
 
-    def loglik(self, values: Float[np.ndarray, "person"], people: np.ndarray | slice = slice(None)) -> Float[np.ndarray, "person"]:
+    def loglik(
+        self, values: Float[np.ndarray, "person"], people: np.ndarray | slice = slice(None)
+    ) -> Float[np.ndarray, "person"]:
         """The log-likelihood of the answers in the user's units, from values of this objective."""
         return -values - self._log_units[people]
 

@@ -25,7 +25,9 @@ class Bootstrapped(NamedTuple):
     attempted: int
 
 
-def bootstrap(fitted: Fitted, quantities: Quantities, level: float, count: int, seeds: draws.Seeds, progress: bool) -> Bootstrapped:
+def bootstrap(
+    fitted: Fitted, quantities: Quantities, level: float, count: int, seeds: draws.Seeds, progress: bool
+) -> Bootstrapped:
     """The SD and the percentile limits of each quantity over `count` refits."""
     people, size = fitted.estimates.fitted, len(quantities.labels)
     summaries, failed = np.full((3, len(fitted.series), size), np.nan), 0
@@ -34,7 +36,9 @@ def bootstrap(fitted: Fitted, quantities: Quantities, level: float, count: int, 
         series = fitted.series.take(copies.people)
         systems = Systems(fitted.model, series)
         constants = fitted.model.constants(systems.series, systems.units, proper=True)
-        answers = systems.simulated(fitted.estimates.values[copies.people], draws.numbered(seeds[copies.people], copies.number), constants)
+        answers = systems.simulated(
+            fitted.estimates.values[copies.people], draws.numbered(seeds[copies.people], copies.number), constants
+        )
         values = fitted.reopen(copies, replace(series, answers=answers)).refit()
         return quantities.compute(values.T[:, None], copies.people)[:, 0].T, int(np.isnan(values[:, 0]).sum())
 

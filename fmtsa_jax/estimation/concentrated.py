@@ -29,11 +29,16 @@ class Concentrated:
         self.chunks = chunks(model, series.people.counts)
         self.batches = [Batch(model, series.take(people), (units, self.coordinates)) for people in self.chunks]
 
-    def __call__(self, shared: Float[np.ndarray, "row point shared"], groups: Int[np.ndarray, "row"]) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, shared: Float[np.ndarray, "row point shared"], groups: Int[np.ndarray, "row"]
+    ) -> tuple[np.ndarray, np.ndarray]:
         owner, (_, each, size) = self.groups.owner(), shared.shape
 
         def sum_over_people(index: np.ndarray) -> np.ndarray:
-            batch, members = self.batches[index[0]], Ragged(np.bincount(owner[self.chunks[index[0]]], minlength=owner[-1] + 1))
+            batch, members = (
+                self.batches[index[0]],
+                Ragged(np.bincount(owner[self.chunks[index[0]]], minlength=owner[-1] + 1)),
+            )
             rows, people = Ragged(members.counts[groups]), members.rows_of(groups).repeat(each)
             if not len(people):
                 return np.zeros((1 + size, each, len(groups)))
@@ -45,7 +50,9 @@ class Concentrated:
         total = np.sum([part for _, part in parallel.map_chunks(sum_over_people, indices)], 0).T
         return total[..., 0], total[..., 1:]
 
-    def best_points(self, batch: Batch, shared: Float[np.ndarray, "row shared"], people: np.ndarray) -> Float[np.ndarray, "row free"]:
+    def best_points(
+        self, batch: Batch, shared: Float[np.ndarray, "row shared"], people: np.ndarray
+    ) -> Float[np.ndarray, "row free"]:
         points = np.pad(shared, [(0, 0), (self.own, 0)])
         if self.own:
             gradient, change = self._own_derivatives(batch, points, people, step=1.0)
@@ -55,7 +62,9 @@ class Concentrated:
     def reported(self, shared: Float[np.ndarray, "group shared"]) -> Float[np.ndarray, "person row"]:
         each = shared[self.groups.owner()]
         parts = zip(self.batches, self.chunks, strict=True)
-        return self.coordinates.reported(np.concatenate([self.best_points(batch, each[people], np.arange(len(people))) for batch, people in parts]))
+        return self.coordinates.reported(
+            np.concatenate([self.best_points(batch, each[people], np.arange(len(people))) for batch, people in parts])
+        )
 
     def inspect(self, shared: np.ndarray, _: np.ndarray) -> dict[int, Failure]:
         internal = self.coordinates.internal(np.pad(shared, [(0, 0), (self.own, 0)]))
@@ -74,7 +83,9 @@ class Concentrated:
         root[:, own:, own:] = shared_root
         return points, batch(points[:, None], people)[0][:, 0], root
 
-    def _own_derivatives(self, batch: Batch, points: np.ndarray, people: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    def _own_derivatives(
+        self, batch: Batch, points: np.ndarray, people: np.ndarray, step: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, and its rate of change along each personal coordinate."""
         gradient = batch(points[:, None] + step * np.eye(self.own + 1, points.shape[1], -1), people)[1]
         return gradient[:, 0], (gradient[:, 1:] - gradient[:, :1]) / step

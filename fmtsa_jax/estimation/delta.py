@@ -1,7 +1,5 @@
 """Functions of the parameters, and their standard errors."""
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Float
 

@@ -31,4 +31,9 @@ class Streams:
     def draw(self, kind: str, counts: Int[np.ndarray, "person"] | int, *shape: int) -> Float[np.ndarray, "row ..."]:
         """`kind` names a method of NumPy's generators."""
         sizes = np.broadcast_to(counts, len(self._generators))
-        return np.concatenate([getattr(generator, kind)(size=(size, *shape)) for generator, size in zip(self._generators, sizes, strict=True)])
+        return np.concatenate(
+            [
+                getattr(generator, kind)(size=(size, *shape))
+                for generator, size in zip(self._generators, sizes, strict=True)
+            ]
+        )

@@ -39,7 +39,9 @@ class Gaps(NamedTuple):
     persistence: Float[np.ndarray, "person"]
 
 
-def impute(fitted: Fitted, gaps: Sequence[Gaps], count: int, seeds: draws.Seeds, progress: bool) -> Float[np.ndarray, "imputation term row"]:
+def impute(
+    fitted: Fitted, gaps: Sequence[Gaps], count: int, seeds: draws.Seeds, progress: bool
+) -> Float[np.ndarray, "imputation term row"]:
     """Completed covariates. Units without any answer, and people without estimates, keep their present values."""
     layout = fitted.series.people
     completed = np.repeat(fitted.series.covariates[None], count, 0)
@@ -101,13 +103,18 @@ class _Chain:
             # A unit answers for the rows from its first up to the next chosen unit, or to the end of its person.
             cuts = np.union1d(self.row[chosen], self.layout.starts)
             loglik = np.add.reduceat(terms, cuts, axis=1)[:, np.searchsorted(cuts, self.row[chosen])]
-            merit = np.nan_to_num(loglik + log_prior, nan=-np.inf, neginf=-np.inf) + streams.draw("gumbel", counts, len(candidates)).T
+            merit = (
+                np.nan_to_num(loglik + log_prior, nan=-np.inf, neginf=-np.inf)
+                + streams.draw("gumbel", counts, len(candidates)).T
+            )
             picked = candidates[merit.argmax(0), :, np.arange(len(chosen))].T
             covariates = covariates.copy()
             covariates[self.terms, rows] = picked.repeat(sizes, 1)
         return covariates
 
-    def _draw_prior(self, current: Float[np.ndarray, "term unit"], streams: draws.Streams) -> Float[np.ndarray, "parameter person"]:
+    def _draw_prior(
+        self, current: Float[np.ndarray, "term unit"], streams: draws.Streams
+    ) -> Float[np.ndarray, "parameter person"]:
         """The mean and SD, or the levels' shares, with their own uncertainty."""
         independent = np.maximum(self.people.counts * (1 - self.persistence) / (1 + self.persistence), 2)
         if self.levels is None:
@@ -132,7 +139,9 @@ class _Chain:
             return np.concatenate([current[None, :, chosen], fresh]), 0.0
         # A Markov chain that keeps its level with the chance `persistence`, and otherwise draws a new one.
         following = self._shares(after)
-        chance = (left * self._shares(before) + (1 - left) * own) * (right * following + (1 - right) * (following * own).sum(0))
+        chance = (left * self._shares(before) + (1 - left) * own) * (
+            right * following + (1 - right) * (following * own).sum(0)
+        )
         return np.repeat(self.levels[..., None], len(chosen), 2), np.log(chance)
 
     def _shares(self, values: Float[np.ndarray, "term unit"]) -> Float[np.ndarray, "level unit"]:

@@ -34,7 +34,9 @@ class Quantities(NamedTuple):
     """Functions of the parameters. `compute` takes reported values and their people; NaN means "does not exist"."""
 
     labels: tuple[Label, ...]
-    compute: Callable[[Float[np.ndarray, "row point person"], Int[np.ndarray, "person"]], Float[np.ndarray, "quantity point person"]]
+    compute: Callable[
+        [Float[np.ndarray, "row point person"], Int[np.ndarray, "person"]], Float[np.ndarray, "quantity point person"]
+    ]
 
 
 class Model(Protocol):
@@ -60,12 +62,17 @@ class Model(Protocol):
     @property
     def dynamics(self) -> Dynamics: ...
 
+    def rows(self, name: str) -> list[int]:
+        """The rows of the table that a name, as users write it, stands for."""
+
     def screen(self, series: Series) -> dict[int, Failure]:
         """The people whose raw series cannot support the model."""
 
     def to_internal(self, units: Units) -> Affine: ...
 
-    def constants(self, standardised: Series, units: Units, proper: bool = False) -> Float[np.ndarray, "person constant"]:
+    def constants(
+        self, standardised: Series, units: Units, proper: bool = False
+    ) -> Float[np.ndarray, "person constant"]:
         """Numbers that the system takes from the data, such as the moments of the initial state.
 
         With `proper`, the start is one that can be drawn from.
@@ -76,7 +83,9 @@ class Model(Protocol):
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         """The people whose values are degenerate or inadmissible."""
 
-    def rescaling(self, answer_sd: Float[np.ndarray, "item person"], covariate_sd: Float[np.ndarray, "term person"]) -> Affine:
+    def rescaling(
+        self, answer_sd: Float[np.ndarray, "item person"], covariate_sd: Float[np.ndarray, "term person"]
+    ) -> Affine:
         """From reported values to those for columns divided by these SDs."""
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:

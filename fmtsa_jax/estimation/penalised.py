@@ -35,7 +35,9 @@ class Selection(NamedTuple):
     ebic: Float[np.ndarray, "person step"]
 
 
-def select(model: Model, series: Series, candidates: Bool[np.ndarray, "free"], gamma: float, progress: bool) -> tuple[Estimates, Selection]:
+def select(
+    model: Model, series: Series, candidates: Bool[np.ndarray, "free"], gamma: float, progress: bool
+) -> tuple[Estimates, Selection]:
     """The estimates have no covariance, because the usual one does not hold after selection."""
     estimates = Estimates.blank(model.table, series.occasions_answered())
     selection = Selection(np.zeros((len(series), len(candidates)), bool), *np.full((4, len(series), STEPS), np.nan))
@@ -48,7 +50,9 @@ def select(model: Model, series: Series, candidates: Bool[np.ndarray, "free"], g
         batch = Batch(model, series.take(people))
         guesses, curvature = batch.coordinates.nearest(*model.guesses(batch.series))
         names = [model.table.labels[row].name for row in model.table.leaders]
-        null, failures = solve(Problem(batch, batch.inspect, guesses * ~candidates, curvature, batch.coordinates.lower, names, candidates))
+        null, failures = solve(
+            Problem(batch, batch.inspect, guesses * ~candidates, curvature, batch.coordinates.lower, names, candidates)
+        )
         estimates.record({people[row]: failure for row, failure in failures.items()})
         if not len(rows := np.flatnonzero(null.outcome == Outcome.MINIMUM)):
             return
@@ -65,7 +69,9 @@ def select(model: Model, series: Series, candidates: Bool[np.ndarray, "free"], g
     return estimates, selection
 
 
-def _follow_path(batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[np.ndarray, "row"], gamma: float) -> tuple[Search, Selection]:
+def _follow_path(
+    batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[np.ndarray, "row"], gamma: float
+) -> tuple[Search, Selection]:
     everyone, total = np.arange(len(n_obs)), candidates.sum()
     # Each effect is weighed by the SD of its score, given the unpenalised parameters, so that all compete as z-values.
     cross = null.curvature[:, ~candidates]
@@ -78,7 +84,11 @@ def _follow_path(batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[
     def criterion(search: Search, rows: np.ndarray) -> np.ndarray:
         size = (candidates & ~search.fixed).sum(1)
         ways = gammaln(total + 1) - gammaln(size + 1) - gammaln(total - size + 1)
-        return -2 * batch.loglik(search.value, search.problem) + ((~candidates).sum() + size) * np.log(n_obs[rows]) + 2 * gamma * ways
+        return (
+            -2 * batch.loglik(search.value, search.problem)
+            + ((~candidates).sum() + size) * np.log(n_obs[rows])
+            + 2 * gamma * ways
+        )
 
     lasso, refit, best, rows = null[everyone], null[everyone], null[everyone], everyone
     for step in range(STEPS):
@@ -107,9 +117,15 @@ def _lasso(batch: Batch, search: Search, penalty: Float[np.ndarray, "row free"])
         now, cost = search[rows], penalty[rows]
         sign = np.where((cost > 0) & (np.where(now.point != 0, now.point, -now.gradient) < 0), -1, 1)
         objective, flip = _folded(batch, now.problem, sign, cost), sign[:, None] * sign[..., None]
-        folded = Search.begin(objective, np.arange(len(rows)), now.point * sign, now.curvature * flip, np.where(cost > 0, 0, now.lower))
+        folded = Search.begin(
+            objective, np.arange(len(rows)), now.point * sign, now.curvature * flip, np.where(cost > 0, 0, now.lower)
+        )
         descend(objective, folded, 1e-3, 60)
-        now.point, now.gradient, now.curvature = folded.point * sign, (folded.gradient - cost) * sign, folded.curvature * flip
+        now.point, now.gradient, now.curvature = (
+            folded.point * sign,
+            (folded.gradient - cost) * sign,
+            folded.curvature * flip,
+        )
         search[rows] = now
         if not len(rows := rows[((cost > 0) & (now.point == 0) & (abs(now.gradient) > 1.01 * cost)).any(1)]):
             break
@@ -124,7 +140,9 @@ def _folded(batch: Batch, people: np.ndarray, sign: np.ndarray, penalty: np.ndar
     return objective
 
 
-def _refit(batch: Batch, search: Search, changed: Bool[np.ndarray, "row"], start: np.ndarray) -> Bool[np.ndarray, "row"]:
+def _refit(
+    batch: Batch, search: Search, changed: Bool[np.ndarray, "row"], start: np.ndarray
+) -> Bool[np.ndarray, "row"]:
     """Refits, in place and from the lasso's point, the rows whose set of effects changed."""
     valid = np.ones(len(changed), bool)
     if changed.any():

@@ -1,7 +1,6 @@
 """Fits one set of parameters to everyone, apart from those that are each person's own."""
 
 import numpy as np
-from jaxtyping import Float
 
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.attempts import Problem, solve
@@ -9,7 +8,6 @@ from fmtsa_jax.estimation.concentrated import Concentrated
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import TOO_LITTLE_DATA, Failure, Model
 from fmtsa_jax.estimation.optimiser import Outcome
-from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Ragged, Series
 
 

@@ -31,7 +31,14 @@ def profile_limits(fitted: Fitted, level: float, progress: bool) -> Float[np.nda
         sign, room = 2 * side - 1, np.where(side == 0, start - table.lower[rows[row]], np.inf)
         parts = np.array_split(np.arange(len(side)), -(-len(side) // most_rows(len(rows))))
         distances = [
-            _distance(opened, problem[part], sign[part, None] * opened.gradients(problem[part], rows[row[part]]), room[part], best, target)
+            _distance(
+                opened,
+                problem[part],
+                sign[part, None] * opened.gradients(problem[part], rows[row[part]]),
+                room[part],
+                best,
+                target,
+            )
             for part in parts
         ]
         found = (start + sign * np.concatenate(distances)).reshape(2, len(opened), -1)
@@ -44,7 +51,12 @@ def profile_limits(fitted: Fitted, level: float, progress: bool) -> Float[np.nda
 
 
 def _distance(
-    opened: Reopened, problems: np.ndarray, normal: Float[np.ndarray, "row free"], room: np.ndarray, best: np.ndarray, target: float
+    opened: Reopened,
+    problems: np.ndarray,
+    normal: Float[np.ndarray, "row free"],
+    room: np.ndarray,
+    best: np.ndarray,
+    target: float,
 ) -> Float[np.ndarray, "row"]:
     """How far `normal @ point` can rise before the signed root of the deviance reaches `target`.
 
@@ -62,7 +74,9 @@ def _distance(
         if not len(rows):
             break
         at, centre = trial[rows], opened.point[problems[rows]]
-        search, valid = opened.constrained(problems[rows], centre + at[:, None] * path[rows], unit[rows, :, None] * unit[rows, None], curvature[rows])
+        search, valid = opened.constrained(
+            problems[rows], centre + at[:, None] * path[rows], unit[rows, :, None] * unit[rows, None], curvature[rows]
+        )
         deviance = 2 * (search.value - best[problems[rows]])
         valid &= deviance > -1e-4
         root = np.where(valid, np.sqrt(np.maximum(deviance, 0)), np.inf)

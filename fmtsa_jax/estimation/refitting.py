@@ -37,7 +37,12 @@ class Fitted:
     pooled: bool
 
     def map_copies(
-        self, work: Callable[[Copies], Result], count: int, progress: str | None, people: np.ndarray | None = None, effort: int = 1
+        self,
+        work: Callable[[Copies], Result],
+        count: int,
+        progress: str | None,
+        people: np.ndarray | None = None,
+        effort: int = 1,
     ) -> Iterator[tuple[Copies, Result]]:
         """Runs `work` on `count` copies of the fitted people, in chunks, which are smaller the greater the `effort`."""
         people = self.estimates.fitted if people is None else people
@@ -88,7 +93,9 @@ class Reopened:
     def refit(self) -> Float[np.ndarray, "person row"]:
         """The estimates for the present data, without curvature or retries; NaN where that fails."""
         search = Search.begin(self.objective, np.arange(len(self)), self.point, self.curvature, self.lower)
-        valid = descend(self.objective, search, 1e-4, _MOST_STEPS) & ~degenerate(self.objective.inspect, search.point, search.problem)
+        valid = descend(self.objective, search, 1e-4, _MOST_STEPS) & ~degenerate(
+            self.objective.inspect, search.point, search.problem
+        )
         return np.where(self.members.spread(valid)[:, None], self.objective.reported(search.point), np.nan)
 
     def constrained(
@@ -103,5 +110,13 @@ class Reopened:
 
         typical = np.median(self.curvature[problems].diagonal(axis1=1, axis2=2), 1)[:, None, None]
         lower = self.lower[problems]
-        search = Search.begin(objective, np.arange(len(problems)), np.maximum(starts, lower), free @ curvature @ free + typical * fixed, lower)
-        return search, descend(objective, search, 1e-6, _MOST_STEPS) & ~degenerate(self.objective.inspect, search.point, problems)
+        search = Search.begin(
+            objective,
+            np.arange(len(problems)),
+            np.maximum(starts, lower),
+            free @ curvature @ free + typical * fixed,
+            lower,
+        )
+        return search, descend(objective, search, 1e-6, _MOST_STEPS) & ~degenerate(
+            self.objective.inspect, search.point, problems
+        )

@@ -9,7 +9,9 @@ from fmtsa_jax.estimation.descent import evaluate
 from fmtsa_jax.estimation.refitting import Copies, Fitted
 
 
-def deviances(fitted: Fitted, sets: Sequence[Int[np.ndarray, "rows"]], progress: bool) -> Float[np.ndarray, "person set"]:
+def deviances(
+    fitted: Fitted, sets: Sequence[Int[np.ndarray, "rows"]], progress: bool
+) -> Float[np.ndarray, "person set"]:
     """Twice the log-likelihood that is lost by fixing each set of free rows at zero; NaN if that fit fails."""
     result = np.full((len(fitted.series), len(sets)), np.nan)
 
@@ -23,12 +25,16 @@ def deviances(fitted: Fitted, sets: Sequence[Int[np.ndarray, "rows"]], progress:
             excess, pull = np.linalg.solve(triangle.mT, values[:, rows, None]), opened.cov @ normals
             fixed[index] = normals @ normals.mT
             # The quadratic approximation's optimum is closer; the plain projection more surely admissible.
-            starts[:, index] = opened.point - np.stack([pull @ np.linalg.solve(normals.mT @ pull, excess), normals @ excess])[..., 0]
+            starts[:, index] = (
+                opened.point - np.stack([pull @ np.linalg.solve(normals.mT @ pull, excess), normals @ excess])[..., 0]
+            )
         problems, fixed = np.tile(everyone, len(sets)), fixed.reshape(-1, size, size)
         worse = np.full(len(problems), np.nan)
         for start in starts.reshape(2, -1, size):
             if len(rows := np.flatnonzero(np.isnan(worse))):
-                search, valid = opened.constrained(problems[rows], start[rows], fixed[rows], opened.curvature[problems[rows]])
+                search, valid = opened.constrained(
+                    problems[rows], start[rows], fixed[rows], opened.curvature[problems[rows]]
+                )
                 worse[rows[valid]] = search.value[valid]
         lost = 2 * (worse.reshape(len(sets), -1) - evaluate(opened.objective, opened.point, everyone)[0])
         return opened.members.spread(np.where(lost > -1e-4, np.maximum(lost, 0), np.nan)).T

@@ -33,7 +33,11 @@ class JointTest(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def combine(values: Float[np.ndarray, "imputation ..."], errors: Float[np.ndarray, "imputation ..."], df_complete: float | None = None) -> Combined:
+def combine(
+    values: Float[np.ndarray, "imputation ..."],
+    errors: Float[np.ndarray, "imputation ..."],
+    df_complete: float | None = None,
+) -> Combined:
     """With `df_complete`, the degrees of freedom are Barnard and Rubin's (1999)."""
     used = np.isfinite(values)
     count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
@@ -49,7 +53,11 @@ def combine(values: Float[np.ndarray, "imputation ..."], errors: Float[np.ndarra
 
 
 @np.errstate(all="ignore")
-def joint_test(values: Float[np.ndarray, "imputation ... k"], cov: Float[np.ndarray, "imputation ... k k"], df_complete: float | None = None) -> JointTest:
+def joint_test(
+    values: Float[np.ndarray, "imputation ... k"],
+    cov: Float[np.ndarray, "imputation ... k k"],
+    df_complete: float | None = None,
+) -> JointTest:
     """The D1 test of all k values being zero (Li, Raghunathan and Rubin, 1991), with Reiter's (2007) small-sample df."""
     k, used = values.shape[-1], np.isfinite(values).all(-1)
     count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
@@ -62,15 +70,26 @@ def joint_test(values: Float[np.ndarray, "imputation ... k"], cov: Float[np.ndar
     if df_complete is not None:
         a = riv * t / (t - 2)
         c1, c2 = (_adjusted(df_complete) - times * (1 + a) for times in (2, 4))
-        inner = c1 / ((1 + a) ** 2 * c2) + 8 * c1 / ((1 + a) * c2**2) + 4 / ((1 + a) * c2) + 4 / (c1 * c2) + 16 * c1 / c2**3 + 8 / c2**2
+        inner = (
+            c1 / ((1 + a) ** 2 * c2)
+            + 8 * c1 / ((1 + a) * c2**2)
+            + 4 / ((1 + a) * c2)
+            + 4 / (c1 * c2)
+            + 16 * c1 / c2**3
+            + 8 / c2**2
+        )
         df = np.where(t > 4, 4 + 1 / (1 / c2 + a**2 / (t - 4) * inner), df)
-    return JointTest(statistic, k, df, np.where(df > 1e9, special.chdtrc(k, k * statistic), special.fdtrc(k, df, statistic)))
+    return JointTest(
+        statistic, k, df, np.where(df > 1e9, special.chdtrc(k, k * statistic), special.fdtrc(k, df, statistic))
+    )
 
 
 @np.errstate(all="ignore")
 def combine_estimates(table: ParameterTable, imputations: Sequence[Estimates]) -> Estimates:
     """Mean estimates and log-likelihoods, and the total covariance. Too many failed imputations fail the person."""
-    values, loglik, status, message = (np.stack([getattr(one, name) for one in imputations]) for name in ("values", "loglik", "status", "message"))
+    values, loglik, status, message = (
+        np.stack([getattr(one, name) for one in imputations]) for name in ("values", "loglik", "status", "message")
+    )
     used, everyone = np.isfinite(loglik), np.arange(loglik.shape[1])
     count, enough = used.sum(0), used.mean(0) >= LEAST_SHARE
     result = Estimates.blank(table, imputations[0].n_obs)
@@ -87,7 +106,9 @@ def combine_estimates(table: ParameterTable, imputations: Sequence[Estimates]) -
     telling = np.where(enough & ~used[telling, everyone], used.argmax(0), telling)
     result.status[:], result.message[:] = status[telling, everyone], message[telling, everyone]
     for person in np.flatnonzero((count > 0) & (count < len(used))):
-        result.message[person] = f"{len(used) - count[person]} of {len(used)} imputations could not be fitted. {result.message[person]}".strip()
+        result.message[person] = (
+            f"{len(used) - count[person]} of {len(used)} imputations could not be fitted. {result.message[person]}".strip()
+        )
     return result
 
 

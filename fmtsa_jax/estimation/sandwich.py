@@ -27,7 +27,9 @@ def robust(fitted: Fitted, progress: bool) -> Estimates:
         scores = systems.slopes(systems.terms, own.values, own.root)
         return series.people.gram(scores), series.people.total(scores).T
 
-    for copies, part in replace(fitted, pooled=False).map_copies(work, 1, "Scores" if progress else None, effort=free // 4 + 1):
+    for copies, part in replace(fitted, pooled=False).map_copies(
+        work, 1, "Scores" if progress else None, effort=free // 4 + 1
+    ):
         meat[copies.people], totals[copies.people] = part
     if fitted.pooled and len(people):
         own = fitted.model.table.personal_count

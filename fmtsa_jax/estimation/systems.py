@@ -45,25 +45,39 @@ class Systems:
         """The mean and the SD of each variable without its measurement error, given all rows."""
         return self._moments(self._map(_smoothed, values))
 
-    def simulated(self, values: Float[np.ndarray, "person row"], seeds: Seeds, constants: np.ndarray) -> Float[np.ndarray, "item row"]:
+    def simulated(
+        self, values: Float[np.ndarray, "person row"], seeds: Seeds, constants: np.ndarray
+    ) -> Float[np.ndarray, "item row"]:
         """New answers in the cells that are answered now."""
         vectors = np.concatenate([self._to_internal(values), constants], 1)
         drawn = map_rows(_simulated, self.model.dynamics, vectors, self.series, seeds)
-        return self.series.people.spread(self.units.answer_centre) + self.series.people.spread(self.units.answer_scale) * drawn
+        return (
+            self.series.people.spread(self.units.answer_centre)
+            + self.series.people.spread(self.units.answer_scale) * drawn
+        )
 
-    def slopes(self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray, root: Float[np.ndarray, "person row free"]) -> Float[np.ndarray, "free ..."]:
+    def slopes(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        values: np.ndarray,
+        root: Float[np.ndarray, "person row free"],
+    ) -> Float[np.ndarray, "free ..."]:
         """The derivatives of a method, such as `terms`, along the columns of `root`."""
         moves = _STEP * root.transpose(2, 0, 1)
         parts = parallel.split(np.full(len(moves), len(self.series.begins)), 4 * device.budget().rows, len(moves))
         return (np.concatenate([function(values + moves[part]) for part in parts]) - function(values[None])) / _STEP
 
-    def _map(self, function: RowFunction, values: np.ndarray, covariates: np.ndarray | None = None) -> Float[np.ndarray, "copy output row"]:
+    def _map(
+        self, function: RowFunction, values: np.ndarray, covariates: np.ndarray | None = None
+    ) -> Float[np.ndarray, "copy output row"]:
         copies, people, _ = values.shape
         series = self.series if copies == 1 else self.series.take(np.tile(np.arange(people), copies))
         if covariates is not None:
             centre, scale = (self.series.people.spread(unit) for unit in self.units[2:])
             series = replace(series, covariates=np.concatenate((covariates - centre) / scale, 1))
-        vectors = np.concatenate([self._to_internal(values).reshape(copies * people, -1), np.tile(self.constants, (copies, 1))], 1)
+        vectors = np.concatenate(
+            [self._to_internal(values).reshape(copies * people, -1), np.tile(self.constants, (copies, 1))], 1
+        )
         result = map_rows(function, self.model.dynamics, vectors, series)
         return result.reshape(len(result), copies, -1).swapaxes(0, 1)
 
@@ -74,7 +88,9 @@ class Systems:
         return np.stack([centre + scale * mean, scale * np.sqrt(np.where(variance < 1e-12, 0, variance))], 1)
 
 
-def row_moments(method: str, model: Model, series: Series, values: Float[np.ndarray, "person row"]) -> Float[np.ndarray, "2 item row"]:
+def row_moments(
+    method: str, model: Model, series: Series, values: Float[np.ndarray, "person row"]
+) -> Float[np.ndarray, "2 item row"]:
     """`Systems.expected` or `Systems.smoothed` for any number of people; NaN for those without values."""
     moments, people = np.full((2, *series.answers.shape), np.nan), np.flatnonzero(np.isfinite(values).all(1))
 

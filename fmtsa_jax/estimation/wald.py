@@ -31,5 +31,7 @@ def statistic(values: Float[np.ndarray, "... k"], cov: Float[np.ndarray, "... k 
     """The chi-square for all values being zero; NaN where an input is."""
     scale = np.sqrt(cov.diagonal(axis1=-2, axis2=-1))
     usable = np.isfinite(values / scale).all(-1)
-    correlation = np.where(usable[..., None, None], cov / scale[..., None] / scale[..., None, :], np.eye(values.shape[-1]))
+    correlation = np.where(
+        usable[..., None, None], cov / scale[..., None] / scale[..., None, :], np.eye(values.shape[-1])
+    )
     return np.vecdot(values / scale, np.linalg.solve(correlation, (values / scale)[..., None])[..., 0])

@@ -33,10 +33,12 @@ def select_moderation(model: ModeratedVAR, diary: Diary, *, gamma: float = 1.0, 
         raise InputError("The model has no free moderation effect to select.")
     estimates, selection = penalised.select(bound, sample.series, candidates, gamma, progress)
     note = f"Moderation effects were selected along a lasso path by the extended BIC (gamma {gamma:g}), and refitted without a penalty."
-    return fitting.announced(Fit(bound, replace(sample, notes=(*sample.notes, note)), estimates, False, selection=selection))
+    return fitting.announced(Fit(bound, sample.noting(note), estimates, False, selection=selection))
 
 
-def fill_sensitivity(model: ModeratedVAR, diary: Diary, rules: Sequence[Any] | None = None, **options: Any) -> pd.DataFrame:
+def fill_sensitivity(
+    model: ModeratedVAR, diary: Diary, rules: Sequence[Any] | None = None, **options: Any
+) -> pd.DataFrame:
     """The moderation effects under each fill rule, with their `shift` from the first rule's, in its standard errors.
 
     The default rules are all that apply, and each level of a lone moderator that is not continuous.
@@ -48,7 +50,9 @@ def fill_sensitivity(model: ModeratedVAR, diary: Diary, rules: Sequence[Any] | N
         rules += moderators[0].levels if len(moderators) == 1 else ()
     if not moderators or not rules:
         raise InputError("A sensitivity table needs a moderator and a fill rule.")
-    slopes = [replace(model, fill=rule).fit(diary, **options).tidy().dropna(subset="moderator").loc[:, :"p"] for rule in rules]
+    slopes = [
+        replace(model, fill=rule).fit(diary, **options).tidy().dropna(subset="moderator").loc[:, :"p"] for rule in rules
+    ]
     for rule, table in zip(rules, slopes, strict=True):
         table.insert(table.columns.get_loc("estimate"), "fill", f"{rule:g}" if isinstance(rule, float) else str(rule))
         table["shift"] = (table["estimate"] - slopes[0]["estimate"]) / slopes[0]["se"]
@@ -65,10 +69,14 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
     bound, sample = _single_fill(model).bind(diary)
     series, people = sample.series, sample.series.people
     earlier = series.any_answered.cumsum() - series.any_answered
-    held_out = earlier - people.spread(earlier[people.starts]) >= (1 - holdout) * people.spread(people.total(series.any_answered))
+    held_out = earlier - people.spread(earlier[people.starts]) >= (1 - holdout) * people.spread(
+        people.total(series.any_answered)
+    )
 
     def errors(rival: Model, whole: Series) -> np.ndarray:
-        estimates = fitting.estimate(rival, replace(whole, answers=np.where(held_out, np.nan, whole.answers)), False, progress)
+        estimates = fitting.estimate(
+            rival, replace(whole, answers=np.where(held_out, np.nan, whole.answers)), False, progress
+        )
         return np.where(held_out, whole.answers - row_moments("expected", rival, whole, estimates.values)[0], np.nan)
 
     def errors_of(options: ModeratedVAR) -> np.ndarray:
@@ -77,12 +85,19 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
 
     plain = ModeratedVAR(model.variables, lags=model.lags, measurement_error=model.measurement_error)
     rivals = {"moderated VAR": errors(bound, series)} if model.moderators else {}
-    rivals |= {"VAR": errors_of(plain if model.moderators else model), "AR(1)": np.concatenate([errors_of(ModeratedVAR([name])) for name in model.variables])}
+    rivals |= {
+        "VAR": errors_of(plain if model.moderators else model),
+        "AR(1)": np.concatenate([errors_of(ModeratedVAR([name])) for name in model.variables]),
+    }
     scores = {}
     for name, error in rivals.items():
         count = people.total(np.isfinite(error))
-        squared, absolute = (people.total(np.nan_to_num(abs(error)) ** power) / np.where(count > 0, count, np.nan) for power in (2, 1))
-        scores[name] = tables.by_variable({"person": sample.people}, model.variables, {"n": count, "rmse": np.sqrt(squared), "mae": absolute})
+        squared, absolute = (
+            people.total(np.nan_to_num(abs(error)) ** power) / np.where(count > 0, count, np.nan) for power in (2, 1)
+        )
+        scores[name] = tables.by_variable(
+            {"person": sample.people}, model.variables, {"n": count, "rmse": np.sqrt(squared), "mae": absolute}
+        )
         scores[name].insert(2, "model", name)
     rows = [table.assign(relative=table["rmse"] / scores["AR(1)"]["rmse"]) for table in scores.values()]
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)

@@ -23,8 +23,9 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     for name, fit in zip(list(models)[1:], others, strict=True):
         if fit.sample.overview.fingerprint != first.sample.overview.fingerprint:
             raise InputError(
-                f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be compared. "
-                "The people, the variables and their values must be the same; so must the rows that a diffuse start leaves out."
+                f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be "
+                "compared. The people, the variables and their values must be the same; so must the rows that a "
+                "diffuse start leaves out."
             )
     pooled = [fit.estimates.took_part for fit in models.values() if fit.pooled]
     if any((members != pooled[0]).any() for members in pooled):

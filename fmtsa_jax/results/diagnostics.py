@@ -18,10 +18,17 @@ if TYPE_CHECKING:
     from fmtsa_jax.results.fit import Fit
 
 
-def one_step(fit: "Fit") -> dict[str, Float[np.ndarray, "item row"]]:
-    series = fit.versions()[0].series
-    mean, sd = row_moments("expected", fit.model, series, fit.estimates.values)
-    return {"observed": series.answers, "predicted": mean, "se": sd, "residual": np.where(series.counted, (series.answers - mean) / sd, np.nan)}
+def one_step(fit: "Fit", people: np.ndarray | None = None) -> dict[str, Float[np.ndarray, "item row"]]:
+    series, values = fit.versions()[0].series, fit.estimates.values
+    if people is not None:
+        series, values = series.take(people), values[people]
+    mean, sd = row_moments("expected", fit.model, series, values)
+    return {
+        "observed": series.answers,
+        "predicted": mean,
+        "se": sd,
+        "residual": np.where(series.counted, (series.answers - mean) / sd, np.nan),
+    }
 
 
 def residuals(fit: "Fit") -> pd.DataFrame:
@@ -58,7 +65,9 @@ def tests(fit: "Fit", lags: int) -> pd.DataFrame:
     return tables.by_variable({"person": fit.sample.people}, fit.model.variables, numbers)
 
 
-def autocorrelations(values: Float[np.ndarray, "item row"], series: Series, lags: int) -> Float[np.ndarray, "2 lag item person"]:
+def autocorrelations(
+    values: Float[np.ndarray, "item row"], series: Series, lags: int
+) -> Float[np.ndarray, "2 lag item person"]:
     """The correlations of values that lie 1 to `lags` occasions apart with no break between, and their numbers of pairs."""
     people, position = series.people, position_in_run(series.begins)
     mean, sd = people.moments(values)
@@ -73,4 +82,6 @@ def autocorrelations(values: Float[np.ndarray, "item row"], series: Series, lags
 
 def _by_occasion(fit: "Fit", numbers: dict[str, np.ndarray]) -> pd.DataFrame:
     grid = fit.sample.observed.grid
-    return tables.by_variable({"person": grid.people.repeat(grid.lengths), "occasion": grid.occasion}, fit.model.variables, numbers)
+    return tables.by_variable(
+        {"person": grid.people.repeat(grid.lengths), "occasion": grid.occasion}, fit.model.variables, numbers
+    )

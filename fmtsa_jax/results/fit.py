@@ -1,7 +1,7 @@
 """The public `Fit`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +18,7 @@ from fmtsa_jax.estimation.penalised import Selection
 from fmtsa_jax.estimation.refitting import Fitted
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.results import diagnostics, forecasting, hypotheses, summary, tables
-from fmtsa_jax.results.inference import Method, infer
+from fmtsa_jax.results.inference import Method, Numbers, infer
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.results.scenarios import Scenarios
 from fmtsa_jax.text import Summary
@@ -46,27 +46,30 @@ class Fit:
     pooled: bool
     imputations: tuple[Imputation, ...] = ()
     selection: Selection | None = None
+    _refitted: dict[Method, Numbers] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.estimates.freeze()
 
     @classmethod
     def of_imputations(cls, model: Model, sample: Sample, imputations: Sequence[Imputation], pooled: bool) -> Self:
-        return cls(model, sample, rubin.combine_estimates(model.table, [one.estimates for one in imputations]), pooled, tuple(imputations))
+        return cls(
+            model,
+            sample,
+            rubin.combine_estimates(model.table, [one.estimates for one in imputations]),
+            pooled,
+            tuple(imputations),
+        )
 
-    def tidy(self, ci: str = "wald", level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
+    def tidy(
+        self, ci: str = "wald", level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0
+    ) -> pd.DataFrame:
         """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0.
 
         `standardised` gives the table for variables and continuous moderators divided by their observed SDs.
         """
-        table, numbers = self.model.table, infer(self, None, Method(ci, level, draws, seed))
-        if standardised:
-            matrix, offset = self.model.rescaling(*self.scenarios.standard_units())
-            for name in ("estimate", "se", "lower", "upper"):
-                numbers[name] = numbers[name] * matrix.diagonal(axis1=1, axis2=2) + offset * (name != "se")
-        if self.selection is not None:
-            numbers["selected"] = self.selection.selected[:, table.source] & (table.source >= 0)
-        return self.long_table(table.labels, numbers, table.personal)
+        numbers = self.parameters(standardised, ci=ci, level=level, draws=draws, seed=seed)
+        return self.long_table(self.model.table.labels, numbers, self.model.table.personal)
 
     def glance(self) -> pd.DataFrame:
         """A row per fit: its status, the reason for any failure, and its likelihood."""
@@ -85,7 +88,9 @@ class Fit:
                 for whole, parts in [(loglik[members].sum(), loglik), (n_obs[members].sum(), n_obs), (joint, n_params)]
             )
         outcome = {"status": estimates.status[sources], "message": estimates.message[sources]}
-        return pd.DataFrame({"person": tables.person_column(self.sample.people, codes), **outcome, **criteria(loglik, n_params, n_obs)})
+        return pd.DataFrame(
+            {"person": tables.person_column(self.sample.people, codes), **outcome, **criteria(loglik, n_params, n_obs)}
+        )
 
     def at(self, values: Values = None, *, standardised: bool = False, **intervals: Any) -> pd.DataFrame:
         """Means, lagged effects and innovation (co)variances at these moderator values.
@@ -140,8 +145,8 @@ class Fit:
             raise InputError("Only a fit from fm.select_moderation has a path.")
         return tables.selection_path(self.sample.people, self.selection)
 
-    def summary(self) -> Summary:
-        return summary.of_fit(self)
+    def summary(self, **intervals: Any) -> Summary:
+        return summary.of_fit(self, intervals)
 
     def __repr__(self) -> str:
         return f"<Fit: {self.model.description} {summary.outcome(self)}>"
@@ -161,13 +166,33 @@ class Fit:
         pairs = self.imputations or [Imputation(self.estimates, series)]
         return [Fitted(self.model, own or series, estimates, self.pooled) for estimates, own in pairs]
 
-    def infer(self, quantities: Quantities, **intervals: Any) -> dict[str, np.ndarray]:
+    def infer(self, quantities: Quantities | None, **intervals: Any) -> Numbers:
         if unknown := set(intervals) - set(Method._fields):
             raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(Method._fields)}.")
-        return infer(self, quantities, Method(**intervals))
+        method = Method(**intervals)
+        if quantities is not None or method.ci == "wald":
+            return infer(self, quantities, method)
+        if method not in self._refitted:  # a table, a figure and a report then share one bootstrap
+            self._refitted[method] = infer(self, None, method)
+        return dict(self._refitted[method])
 
-    def long_table(self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]) -> pd.DataFrame:
-        return tables.long_table(self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax()))
+    def parameters(self, standardised: bool, **intervals: Any) -> Numbers:
+        """The columns of `tidy`, as arrays."""
+        table, numbers = self.model.table, self.infer(None, **intervals)
+        if standardised:
+            matrix, offset = self.model.rescaling(*self.scenarios.standard_units())
+            for name in ("estimate", "se", "lower", "upper"):
+                numbers[name] = numbers[name] * matrix.diagonal(axis1=1, axis2=2) + offset * (name != "se")
+        if self.selection is not None:
+            numbers["selected"] = self.selection.selected[:, table.source] & (table.source >= 0)
+        return numbers
+
+    def long_table(
+        self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]
+    ) -> pd.DataFrame:
+        return tables.long_table(
+            self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax())
+        )
 
     def _quantities(self, kind: str, values: Values, intervals: dict[str, Any], steps: int = 0) -> pd.DataFrame:
         covariates = self.scenarios.at(values)

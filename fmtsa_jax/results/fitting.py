@@ -17,7 +17,6 @@ from fmtsa_jax.estimation.refitting import Copies, Fitted
 from fmtsa_jax.estimation.separate import fit_chunk, fit_separately
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.results.fit import Fit, Imputation
-from fmtsa_jax.results.sample import Sample
 
 
 def estimate(model: Model, series: Series, pooled: bool, progress: bool) -> Estimates:
@@ -35,7 +34,10 @@ def with_imputations(fit: Fit, gaps: Sequence[Gaps], count: int, seed: int, prog
         results = [fit_pooled(model, series, progress) for series in completed]
     else:
         results = _fit_copies(fitted, covariates, progress)
-    noted = replace(sample, notes=(*sample.notes, f"Pooled over {count} imputations by Rubin's rules (seed {seed})."))
+    noted = sample.noting(
+        f"Unknown values were drawn {count} times under the model itself (seed {seed}), and the fits pooled by "
+        "Rubin's rules."
+    )
     return Fit.of_imputations(model, noted, list(map(Imputation, results, completed)), fit.pooled)
 
 

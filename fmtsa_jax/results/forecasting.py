@@ -27,7 +27,10 @@ def forecast(fit: "Fit", steps: int, moderators: Mapping[str, Any], level: float
 
     def work(copies: Copies) -> np.ndarray:
         part, own = series.take(copies.people), estimates[copies.people]
-        systems, future = Systems(fit.model, part), (part.people.starts + part.people.counts)[:, None] + np.arange(-steps, 0)
+        systems, future = (
+            Systems(fit.model, part),
+            (part.people.starts + part.people.counts)[:, None] + np.arange(-steps, 0),
+        )
         mean, sd = systems.expected(own.values[None])[0][..., future]
         slopes = systems.slopes(lambda values: systems.expected(values)[:, 0][..., future], own.values, own.root)
         return np.stack([mean, np.sqrt(sd**2 + (slopes**2).sum(0))])
@@ -36,7 +39,11 @@ def forecast(fit: "Fit", steps: int, moderators: Mapping[str, Any], level: float
         moments[:, :, copies.people] = part
     mean, sd = moments.reshape(2, len(fit.model.variables), -1)
     ahead = np.tile(np.arange(1, steps + 1), len(series))
-    keys = {"person": grid.people.repeat(steps), "step": ahead, "occasion": grid.occasion[grid.starts + grid.lengths - 1].repeat(steps) + ahead}
+    keys = {
+        "person": grid.people.repeat(steps),
+        "step": ahead,
+        "occasion": grid.occasion[grid.starts + grid.lengths - 1].repeat(steps) + ahead,
+    }
     return tables.by_variable(keys, fit.model.variables, {"estimate": mean, "se": sd, **wald.limits(mean, sd, level)})
 
 
@@ -49,7 +56,10 @@ def _extended(fit: "Fit", steps: int, moderators: Mapping[str, Any]) -> Series:
     begins = past.begins[source] & ~future
     if grid.beep is not None and (grid.begins & ~grid.opens_period).any():
         begins |= future & ((grid.beep[source] - grid.beep.min() + ahead) % (np.ptp(grid.beep) + 1) == 0)
-    covariates, given = past.covariates[:, source], {sample.moderator(name): value for name, value in moderators.items()}
+    covariates, given = (
+        past.covariates[:, source],
+        {sample.moderator(name): value for name, value in moderators.items()},
+    )
     for known, (moderator, terms) in zip(sample.observed.known, sample.term_slices.items(), strict=True):
         if moderator in given:
             values = [moderator.encode(value) for value in columns.as_list(given[moderator])]
@@ -58,6 +68,10 @@ def _extended(fit: "Fit", steps: int, moderators: Mapping[str, Any]) -> Series:
             covariates[terms, future] = np.tile(np.broadcast_to(values, (steps, len(values[0]))).T, len(past))
         else:
             seen = np.where(known[source] & ~future, covariates[terms], np.nan)
-            covariates[terms, future] = filling.interpolate(seen, people.owner(), grid.opens_period[source] & ~future)[:, future]
+            covariates[terms, future] = filling.interpolate(seen, people.owner(), grid.opens_period[source] & ~future)[
+                :, future
+            ]
     answers = np.where(future, np.nan, past.answers[:, source])
-    return replace(past, answers=answers, covariates=covariates, begins=begins, counted=past.counted[source], people=people)
+    return replace(
+        past, answers=answers, covariates=covariates, begins=begins, counted=past.counted[source], people=people
+    )

@@ -29,10 +29,17 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
     df = np.broadcast_to([len(rows) for rows in sets.values()], (len(fit.sample.people), len(sets)))
     if fit.imputations:
         pooled = [
-            rubin.joint_test(*(np.stack(part) for part in zip(*(_block(one.estimates, rows) for one in fit.imputations), strict=True)))
+            rubin.joint_test(
+                *(
+                    np.stack(part)
+                    for part in zip(*(_block(one.estimates, rows) for one in fit.imputations), strict=True)
+                )
+            )
             for rows in sets.values()
         ]
-        statistic, denominator, p = (np.stack([getattr(test, name) for test in pooled], 1) for name in ("statistic", "df_denominator", "p"))
+        statistic, denominator, p = (
+            np.stack([getattr(test, name) for test in pooled], 1) for name in ("statistic", "df_denominator", "p")
+        )
         numbers = {"statistic": statistic, "df": df, "df_denominator": denominator, "p": p}
     else:
         if method == "lr":
@@ -41,7 +48,9 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
             statistic = np.stack([wald.statistic(*_block(fit.estimates, rows)) for rows in sets.values()], 1)
         numbers = {"statistic": statistic, "df": df, "p": special.chdtrc(df, statistic)}
     table = fit.long_table(tuple(sets), numbers, personal=np.zeros(len(sets), bool))
-    return table.assign(method="D1" if fit.imputations else method)[["person", "moderator", "block", "method", *numbers]]
+    return table.assign(method="D1" if fit.imputations else method)[
+        ["person", "moderator", "block", "method", *numbers]
+    ]
 
 
 def adjust(table: pd.DataFrame, method: str = "holm", by: str | Sequence[str] | None = None) -> pd.DataFrame:
@@ -50,8 +59,8 @@ def adjust(table: pd.DataFrame, method: str = "holm", by: str | Sequence[str] | 
     `"holm"` and `"bonferroni"` control the chance of any false alarm; `"fdr"` (Benjamini and Hochberg) their share.
     """
     require_choice("method", method, ("holm", "bonferroni", "fdr"))
-    keys = [table[columns.find(name, table.columns)].array for name in columns.as_list(by)]
-    p = table[columns.find("p", table.columns)].reset_index(drop=True)
+    numbered = table.reset_index(drop=True)
+    p, *keys = (numbered[columns.find(name, table.columns)] for name in ("p", *columns.as_list(by)))
     family = p.groupby(keys, dropna=False).ngroup() if keys else pd.Series(0, p.index)
     p = p.dropna().sort_values(ascending=method != "fdr")
     size, place = p.groupby(family).transform("size"), p.groupby(family).cumcount()
@@ -66,7 +75,11 @@ def _parameter_sets(fit: "Fit", name: str | None) -> dict[Label, np.ndarray]:
     """For each moderator, its free slopes block by block, and then all of them."""
     table, sets = fit.model.table, {}
     for moderator in fit.sample.moderators if name is None else [fit.sample.moderator(name)]:
-        blocks = {row: label.block.split("_")[0] for row, label in enumerate(table.labels) if label.moderator in moderator.terms and table.source[row] >= 0}
+        blocks = {
+            row: label.block.split("_")[0]
+            for row, label in enumerate(table.labels)
+            if label.moderator in moderator.terms and table.source[row] >= 0
+        }
         names = list(dict.fromkeys(blocks.values()))
         for block in names + ["all"] * (len(names) > 1):
             rows = [row for row, own in blocks.items() if block in (own, "all")]

@@ -1,7 +1,6 @@
 """Estimates with their uncertainty, by the method that the user names, for parameters and functions of them."""
 
 import warnings
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,16 +25,22 @@ class Method(NamedTuple):
     draws: int = 1000
     seed: int = 0
 
+    def check(self, imputed: bool, selected: bool) -> None:
+        require_choice("ci", self.ci, ("wald", "profile", "sandwich", "bootstrap"))
+        require_count("draws", self.draws, 20, 100_000)
+        wald.critical_value(self.level)
+        if self.ci != "wald" and selected:
+            raise InputError(
+                "Intervals do not hold for effects that were selected on the same data. Confirm them on new data."
+            )
+        if self.ci in ("profile", "bootstrap") and imputed:
+            raise InputError("Imputations are pooled through standard errors. Use ci='wald' or ci='sandwich'.")
+
 
 def infer(fit: "Fit", quantities: Quantities | None, method: Method) -> Numbers:
     """Columns for a table of `quantities`, or of the parameters themselves."""
     ci, level = method.ci, method.level
-    require_choice("ci", ci, ("wald", "profile", "sandwich", "bootstrap"))
-    wald.critical_value(level)
-    if ci != "wald" and fit.selection is not None:
-        raise InputError("Intervals do not hold for effects that were selected on the same data. Confirm them on new data.")
-    if ci in ("profile", "bootstrap") and fit.imputations:
-        raise InputError("Imputations are pooled through standard errors. Use ci='wald' or ci='sandwich'.")
+    method.check(bool(fit.imputations), fit.selection is not None)
     if ci == "profile" and quantities is not None:
         raise InputError("Profile limits are for the parameters in tidy(). For other quantities use ci='bootstrap'.")
 
@@ -60,7 +65,9 @@ def infer(fit: "Fit", quantities: Quantities | None, method: Method) -> Numbers:
     if ci == "profile":
         limits = dict(zip(limits, profile_limits(fit.versions()[0], level, progress=True), strict=True))
     if ci == "bootstrap":
-        error, limits = _bootstrap(fit, quantities or Quantities(labels, lambda reported, _: reported), method, np.isnan(value))
+        error, limits = _bootstrap(
+            fit, quantities or Quantities(labels, lambda reported, _: reported), method, np.isnan(value)
+        )
     return {"estimate": value, "se": error, **limits, "p": wald.p_values(value, error, extra.get("df")), **extra}
 
 
@@ -71,7 +78,6 @@ def _with_errors(quantities: Quantities | None, estimates: Estimates) -> np.ndar
 
 
 def _bootstrap(fit: "Fit", quantities: Quantities, method: Method, undefined: np.ndarray) -> tuple[np.ndarray, Numbers]:
-    require_count("draws", method.draws, 20, 100_000)
     seeds = draws.person_seeds(fit.sample.people, method.seed)
     result = bootstrap.bootstrap(fit.versions()[0], quantities, method.level, method.draws, seeds, progress=True)
     if result.failed:
@@ -79,7 +85,7 @@ def _bootstrap(fit: "Fit", quantities: Quantities, method: Method, undefined: np
             f"{result.failed:,} of {result.attempted:,} bootstrap fits did not converge and were left out. "
             f"Where fewer than {bootstrap.LEAST_SHARE:.0%} remain, the interval is missing.",
             FitWarning,
-            stacklevel=4,
+            stacklevel=6,
         )
     error, lower, upper = (np.where(undefined, np.nan, part) for part in result[:3])
     return error, {"lower": lower, "upper": upper}

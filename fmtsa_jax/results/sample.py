@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -61,12 +61,13 @@ def require_diary(diary: object) -> Diary:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`source` is only an overview in a fit that was saved without its data."""
+    """`source` is only an overview in a fit that was saved without its data. `method_notes` belong in a paper."""
 
     people: pd.Index
     variables: tuple[str, ...]
     moderators: tuple[Moderator, ...]
     notes: tuple[str, ...]
+    method_notes: tuple[str, ...]
     has_breaks: bool
     source: Observed | Overview
 
@@ -77,10 +78,21 @@ class Sample:
         covariates = np.concatenate([answers[:0], *(moderator.values for moderator in encoded)])
         series = Series(answers, covariates, grid.begins, np.ones(len(grid), bool), Ragged(grid.lengths))
         known = np.array([moderator.known for moderator in encoded], bool).reshape(-1, len(grid))
-        notes = [*diary.notes, *(_fill_note(moderator, series.any_answered) for moderator in encoded if not moderator.known.all())]
-        notes += [note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)]
+        filled = [_fill_note(moderator, series.any_answered) for moderator in encoded if not moderator.known.all()]
+        notes = [*diary.notes, *filled]
+        notes += [
+            note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)
+        ]
         moderators, has_breaks = tuple(one.moderator for one in encoded), bool(grid.begins.sum() > len(grid.people))
-        return cls(grid.people, tuple(variables), moderators, tuple(notes), has_breaks, Observed(series, grid, known))
+        return cls(
+            grid.people,
+            tuple(variables),
+            moderators,
+            tuple(notes),
+            (*diary.method_notes, *filled),
+            has_breaks,
+            Observed(series, grid, known),
+        )
 
     @property
     def has_data(self) -> bool:
@@ -96,6 +108,12 @@ class Sample:
     def series(self) -> Series:
         return self.observed.series
 
+    def noting(self, method: str) -> Self:
+        return replace(self, notes=(*self.notes, method), method_notes=(*self.method_notes, method))
+
+    def indices(self, people: Sequence[Any]) -> np.ndarray:
+        return np.flatnonzero(columns.among(self.people, people))
+
     def with_series(self, series: Series) -> Self:
         return replace(self, source=self.observed._replace(series=series))
 
@@ -106,7 +124,11 @@ class Sample:
         series = self.series
         rows, occasions = series.people.where(series.any_answered)
         answers, covariates = (
-            Spread(occasions.reduce(np.fmin, values, np.nan), occasions.reduce(np.fmax, values, np.nan), *occasions.moments(values))
+            Spread(
+                occasions.reduce(np.fmin, values, np.nan),
+                occasions.reduce(np.fmax, values, np.nan),
+                *occasions.moments(values),
+            )
             for values in (series.answers.take(rows, axis=1), series.covariates.take(rows, axis=1))
         )
         attendance = people_table(self.source.grid, series.any_answered, series.all_answered)
@@ -114,7 +136,10 @@ class Sample:
         counted = np.flatnonzero(series.any_answered & series.counted)
         order = np.argsort([columns.fold(name) for name in self.variables])
         digest = hashlib.sha256(repr(self.people.tolist()).encode())
-        for part in (series.occasions_answered(), np.nan_to_num(series.answers.take(counted, axis=1)[order], nan=np.inf) + 0.0):
+        for part in (
+            series.occasions_answered(),
+            np.nan_to_num(series.answers.take(counted, axis=1)[order], nan=np.inf) + 0.0,
+        ):
             digest.update(np.ascontiguousarray(part, "<f8"))
         return Overview(answers, covariates, attendance, digest.hexdigest())
 
@@ -137,7 +162,9 @@ class Sample:
         starts = np.flatnonzero(opens)
         if not (np.logical_or.reduceat(series.any_answered, starts) & ~np.logical_or.reduceat(is_known, starts)).any():
             return None
-        levels = np.array([moderator.encode(level) for level in moderator.levels]) if len(moderator.levels) > 1 else None
+        levels = (
+            np.array([moderator.encode(level) for level in moderator.levels]) if len(moderator.levels) > 1 else None
+        )
         return Gaps(terms, levels, is_known, opens, grid.opens_period, persistence)
 
 

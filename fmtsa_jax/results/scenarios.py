@@ -23,7 +23,9 @@ class Scenarios:
             low, high, means, sds = (field[:, used] for field in self.spread)
             mean = means @ weights[used] / weights.sum()
             sd = np.sqrt((sds**2 + (means - mean[:, None]) ** 2) @ weights[used] / weights.sum())
-            self.spread = Spread(*(field[:, None].repeat(len(used), 1) for field in (low.min(1), high.max(1), mean, sd)))
+            self.spread = Spread(
+                *(field[:, None].repeat(len(used), 1) for field in (low.min(1), high.max(1), mean, sd))
+            )
             self.answer_sd = np.sqrt(self.answer_sd**2 @ weights / weights.sum())[:, None].repeat(len(used), 1)
 
     def at(self, values: Mapping[str, Any] | None) -> Covariates:
@@ -51,7 +53,9 @@ class Scenarios:
             covariates = self.at(None)
             covariates[term] = np.clip(mean + sds * sd, low, high)
             if np.ptp(values := covariates[term, people]) == 0:
-                name = f"= {number(values[0])} ({ {low[people][0]: 'min', high[people][0]: 'max'}.get(values[0], name) })"
+                name = (
+                    f"= {number(values[0])} ({ {low[people][0]: 'min', high[people][0]: 'max'}.get(values[0], name) })"
+                )
             scenarios[f"{moderator.name} {name}"] = covariates
         return scenarios
 

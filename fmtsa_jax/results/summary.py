@@ -1,18 +1,14 @@
 """A fit in words and small tables."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from fmtsa_jax.errors import listing
-from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.delta import plug_in
-from fmtsa_jax.estimation.estimates import standard_errors
 from fmtsa_jax.estimation.model import CONVERGED
-from fmtsa_jax.results.inference import Method, infer
 from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
 
 if TYPE_CHECKING:
@@ -22,13 +18,17 @@ _LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an in
 _MOST_FAILURES = 10
 
 
-def of_fit(fit: "Fit") -> Summary:
-    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes, *_failures(fit)]
-    fitted = fit.estimates.fitted
-    if len(fitted):
-        blocks += _networks(fit, fitted)
-        blocks += _moderation(fit, fitted) if fit.selection is None else _selected(fit, fit.selection.selected)
+def of_fit(fit: "Fit", intervals: dict[str, Any]) -> Summary:
+    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes]
+    if problems := list(failures(fit)):
+        blocks += [Heading("Problems"), *problems]
+    if len(fit.estimates.fitted):
+        blocks += [*_networks(fit, fit.estimates.fitted), *moderation(fit, intervals)]
     return Summary.of(blocks)
+
+
+def moderation(fit: "Fit", intervals: dict[str, Any]) -> Iterator[Block]:
+    return _slopes(fit, intervals) if fit.selection is None else _selected(fit, fit.selection.selected)
 
 
 def outcome(fit: "Fit") -> str:
@@ -43,11 +43,9 @@ def outcome(fit: "Fit") -> str:
     return f"{size}: {first['status']}{criteria if np.isfinite(first['loglik']) else ''}."
 
 
-def _failures(fit: "Fit") -> Iterator[Block]:
+def failures(fit: "Fit") -> Iterator[str]:
     fits = fit.glance()
     failed = fits[fits["status"] != CONVERGED].groupby(["status", "message"], sort=False)["person"]
-    if failed.ngroups:
-        yield Heading("Problems")
     for shown, ((status, message), people) in enumerate(failed):
         if shown == _MOST_FAILURES:
             yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."
@@ -73,32 +71,49 @@ def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
     yield _LEGEND + " Other moderators stand at their mean." * (len(scenarios) > 1)
     for scenario in scenarios:
         networks = {name: fit.model.quantities("network", covariates) for name, covariates in scenario.items()}
-        medians = {name: pd.DataFrame(plug_in(network, fit.estimates)).median().to_numpy() for name, network in networks.items()}
+        medians = {
+            name: pd.DataFrame(plug_in(network, fit.estimates)).median().to_numpy()
+            for name, network in networks.items()
+        }
         yield pd.DataFrame(medians, [label.name for label in next(iter(networks.values())).labels]).map(number)
 
 
 def _selected(fit: "Fit", chosen: np.ndarray) -> Iterator[Block]:
     table = fit.model.table
-    values = pd.DataFrame(np.where(chosen, fit.estimates.values[:, table.leaders], np.nan), columns=[table.labels[row].name for row in table.leaders])
+    values = pd.DataFrame(
+        np.where(chosen, fit.estimates.values[:, table.leaders], np.nan),
+        columns=[table.labels[row].name for row in table.leaders],
+    )
     values = values.dropna(axis=1, how="all")
     yield Heading("Selected moderation: change per unit of the moderator")
-    yield "No effect was selected." if values.empty else "There are no intervals or p-values, as the usual ones do not hold after selection."
+    yield (
+        "No effect was selected."
+        if values.empty
+        else "There are no intervals or p-values, as the usual ones do not hold after selection."
+    )
     if not values.empty:
-        shown = pd.DataFrame({"people": values.count(), "median": values.median().map(number)}).sort_values("people", ascending=False, kind="stable")
+        shown = pd.DataFrame({"people": values.count(), "median": values.median().map(number)}).sort_values(
+            "people", ascending=False, kind="stable"
+        )
         yield shown if len(values) > 1 else shown[["median"]].set_axis(["estimate"], axis=1)
 
 
-def _moderation(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:
+def _slopes(fit: "Fit", intervals: dict[str, Any]) -> Iterator[Block]:
     labels = fit.model.table.labels
     rows = [row for row, label in enumerate(labels) if label.moderator is not None]
     if not rows:
         return
-    people = fitted[:1] if fit.pooled else fitted
-    numbers = {name: column[people][:, rows] for name, column in infer(fit, None, Method()).items()}
+    people = fit.estimates.fitted[: 1 if fit.pooled else None]
+    numbers = {name: column[people][:, rows] for name, column in fit.infer(None, **intervals).items()}
     values, p = numbers["estimate"], numbers["p"]
     yield Heading("Moderation: change per unit of the moderator")
     if len(people) == 1:
-        titles = {"estimate": "estimate", "se": "se", "lower": "95% lower", "upper": "95% upper"}
+        titles = {
+            "estimate": "estimate",
+            "se": "se",
+            "lower": f"{intervals.get('level', 0.95):.0%} lower",
+            "upper": "upper",
+        }
         columns = {title: numbers[name][0] for name, title in titles.items()}
         extra = {"p": [p_value(value) for value in p[0]]}
     else:

@@ -66,7 +66,9 @@ def values_from(table: pd.DataFrame, labels: Sequence[Label], people: pd.Index) 
     return values
 
 
-def by_variable(keys: dict[str, Any], variables: Sequence[str], numbers: dict[str, Float[np.ndarray, "item entry"]]) -> pd.DataFrame:
+def by_variable(
+    keys: dict[str, Any], variables: Sequence[str], numbers: dict[str, Float[np.ndarray, "item entry"]]
+) -> pd.DataFrame:
     """A row for each entry of `keys` and each variable."""
     table = pd.DataFrame({name: values.repeat(len(variables)) for name, values in keys.items()})
     names = pd.array(variables, dtype="str").take(np.arange(len(table)) % len(variables))
@@ -75,5 +77,7 @@ def by_variable(keys: dict[str, Any], variables: Sequence[str], numbers: dict[st
 
 def selection_path(people: pd.Index, selection: Selection) -> pd.DataFrame:
     numbers = {name: values.ravel() for name, values in selection._asdict().items() if name != "selected"}
-    table = pd.DataFrame({"person": people.repeat(selection.ebic.shape[1]), **numbers}).dropna().astype({"effects": int})
+    table = (
+        pd.DataFrame({"person": people.repeat(selection.ebic.shape[1]), **numbers}).dropna().astype({"effects": int})
+    )
     return table.assign(chosen=table.index.isin(table.groupby("person")["ebic"].idxmin())).reset_index(drop=True)

@@ -28,6 +28,7 @@ _VAGUE_VARIANCE = 1e6
 class BoundVAR:
     def __init__(self, options: "ModeratedVAR", moderators: Sequence[Moderator], has_breaks: bool) -> None:
         self.options, self.variables = options, tuple(options.variables)
+        self._moderators = moderators
         self.terms = tuple(term for moderator in moderators for term in moderator.terms)
         link = options.innovation_link
         if link == "auto":
@@ -56,6 +57,9 @@ class BoundVAR:
     def description(self) -> str:
         return wording.description(self.options, self.dynamics.link)
 
+    def rows(self, name: str) -> list[int]:
+        return naming.Names(self.table.labels, self._moderators)[name]
+
     def methods(self) -> str:
         blocks = self.dynamics.cells.index._asdict()
         moderated = [name for name, cells in blocks.items() if self._present[1:, cells.ravel()].any()]
@@ -83,7 +87,9 @@ class BoundVAR:
     def to_internal(self, units: Units) -> Affine:
         return scaling.to_internal(self.dynamics, self._positions, units)
 
-    def constants(self, standardised: Series, units: Units, proper: bool = False) -> Float[np.ndarray, "person constant"]:
+    def constants(
+        self, standardised: Series, units: Units, proper: bool = False
+    ) -> Float[np.ndarray, "person constant"]:
         """The opening state, then the data's moments, which stand in where no stationary distribution exists."""
         items, in_levels, initial = self.dynamics.items, self.options.form == "intercept", self.options.initial
         rows, complete = standardised.people.where(standardised.all_answered)
@@ -118,7 +124,9 @@ class BoundVAR:
             grid = np.zeros((*self._present.shape, *reported.shape[1:]))
             grid[self._present] = reported
             cells = grid[0] + (grid[1:] * covariates[:, None, None, people]).sum(0)
-            return method(derived.Process(self.dynamics, cells.reshape(len(cells), -1))).reshape(-1, *reported.shape[1:])
+            return method(derived.Process(self.dynamics, cells.reshape(len(cells), -1))).reshape(
+                -1, *reported.shape[1:]
+            )
 
         return Quantities(tuple(labels), compute)
 
@@ -130,7 +138,11 @@ class BoundVAR:
         table = self.table
         rows = np.array([label.block.startswith("innovation") for label in table.labels])
         # Covariances that are neither moderated nor constrained are the same model under either link.
-        unrestricted = rows.sum() == len(np.unique(self.dynamics.cells.index.innovation)) == np.isin(table.leaders, np.flatnonzero(rows)).sum()
+        unrestricted = (
+            rows.sum()
+            == len(np.unique(self.dynamics.cells.index.innovation))
+            == np.isin(table.leaders, np.flatnonzero(rows)).sum()
+        )
         if self.dynamics.link != wider.dynamics.link and (self.dynamics.acting[2] or not unrestricted):
             return "the innovation links differ"
         return None if table.lies_within(wider.table, _meaning) else "neither model contains the other"

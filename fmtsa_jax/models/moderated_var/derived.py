@@ -22,7 +22,9 @@ class Process:
         self.level, self.lag, innovation, self.error = dynamics.cells.blocks(values)
         cov = links.covariance(dynamics.link, innovation)
         self.cov = np.where((links.unexplained(cov) > 0).all(0), cov, np.nan)
-        self.companion = pad(self.lag, dynamics.states) + identity(dynamics.states, dynamics.states, self.lag, -self.items)
+        self.companion = pad(self.lag, dynamics.states) + identity(
+            dynamics.states, dynamics.states, self.lag, -self.items
+        )
 
     def network(self) -> np.ndarray:
         values = self.values.copy()
@@ -70,10 +72,17 @@ class Process:
         return device.call(_stationary_cov, (), *arrays)[: self.items, : self.items, :lanes] + 0 * self.cov
 
 
-def of_kind(kind: str, dynamics: VarDynamics, variables: Sequence[str], steps: int) -> tuple[list[Label], Callable[[Process], np.ndarray]]:
-    cells, means = cell_labels(variables, dynamics.cells, dynamics.form, "linear"), [Label("mean", name) for name in variables]
+def of_kind(
+    kind: str, dynamics: VarDynamics, variables: Sequence[str], steps: int
+) -> tuple[list[Label], Callable[[Process], np.ndarray]]:
+    cells, means = (
+        cell_labels(variables, dynamics.cells, dynamics.form, "linear"),
+        [Label("mean", name) for name in variables],
+    )
     lags, pairs = ([label for label in cells if label.block == block] for block in ("lag", "innovation"))
-    correlations = [label._replace(block="innovation_correlation") for label in pairs if label.outcome != label.predictor]
+    correlations = [
+        label._replace(block="innovation_correlation") for label in pairs if label.outcome != label.predictor
+    ]
     variances = [label._replace(block="variance") for label in pairs]
     responses = [Label("response", to, of, step + 1) for step in range(steps) for to in variables for of in variables]
     kinds: dict[str, tuple[list[Label], Callable[[Process], np.ndarray]]] = {

@@ -84,7 +84,13 @@ class ModeratedVAR:
         store("initial", _initial(self.initial, len(self.variables)))
 
     def fit(
-        self, diary: Diary | Sequence[Diary], *, pooled: bool = False, imputations: int = 20, seed: int = 0, progress: bool = True
+        self,
+        diary: Diary | Sequence[Diary],
+        *,
+        pooled: bool = False,
+        imputations: int = 20,
+        seed: int = 0,
+        progress: bool = True,
     ) -> Fit:
         """Fits every person separately or, if `pooled`, one model in which only the means are each person's own.
 

@@ -1,6 +1,7 @@
 """Draws diaries from given parameter values."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,6 @@ from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.series import Units
 from fmtsa_jax.estimation.systems import Systems
 from fmtsa_jax.models.moderated_var.bound import BoundVAR
-from fmtsa_jax.models.moderated_var.naming import Names
 from fmtsa_jax.results import tables
 from fmtsa_jax.results.sample import Sample
 
@@ -64,12 +64,11 @@ def _values(
             for row in table.labels
         ]
     )
-    names = Names(table.labels, sample.moderators)
     for name, value in parameters.items():
-        rows = names[name]
-        if (table.source[rows] < 0).any() or not np.isfinite(value):
+        rows = model.rows(name)
+        if (table.source[rows] < 0).any() or not isinstance(value, Real) or not np.isfinite(float(value)):
             raise InputError(
-                f"{name!r} cannot be given the value {value!r}; it must be finite, and not fixed by the model."
+                f"{name!r} cannot be given the value {value!r}; it must be a finite number, and not fixed by the model."
             )
         values[np.isin(table.source, table.source[rows])] = value
     return np.tile(np.where(table.source < 0, table.fixed, values), (len(sample.people), 1))

@@ -31,8 +31,8 @@ def methods(options: "ModeratedVAR", link: str, moderated: list[str], has_breaks
     sentences = [f"We fitted a vector autoregression of order {options.lags} to {', '.join(options.variables)}."]
     if moderated:
         sentences += [
-            f"The moderators ({', '.join(options.moderators)}) could act on the {' and the '.join(nouns[block] for block in moderated)}"
-            f"{', and continuous ones were centred within persons' * options.center}.",
+            f"The moderators ({', '.join(options.moderators)}) could act on the "
+            f"{' and the '.join(nouns[block] for block in moderated)}{', and continuous ones were centred within persons' * options.center}.",
             _FORMS[options.form],
         ]
     if "innovation" in moderated:

@@ -1,0 +1,27 @@
+"""Times profile limits beside OpenMx's mxCI, and bootstrap refits beside ordinary fits, on the headline workload.
+
+Usage: python benchmarks/intervals_speed.py
+"""
+
+import tempfile
+from pathlib import Path
+
+import peers
+import workload
+from speed import fitter, seconds
+
+if __name__ == "__main__":
+    answers, moderator = workload.headline(1000)
+    fit = fitter(answers[:1], moderator[:1])()
+    ordinary, resampled = (
+        seconds(fitter(answers, moderator))[0],
+        seconds(lambda: fit.tidy(ci="bootstrap", draws=1000))[0],
+    )
+    print(f"1,000 bootstrap refits {resampled:.2f} s; 1,000 ordinary fits {ordinary:.2f} s: {resampled / ordinary:.0%}")
+    profiled = seconds(lambda: fit.tidy(ci="profile"))[0]
+    print(f"Profile limits for 18 parameters {profiled * 1e3:.0f} ms")
+    if peers.has_openmx():
+        with tempfile.TemporaryDirectory() as folder:
+            workload.long_frame(answers[:1], moderator[:1]).to_csv(Path(folder, "one.csv"), index=False)
+            theirs = peers.openmx(Path(folder, "one.csv"), "intervals")[1][1]
+        print(f"mxCI {theirs:.1f} s: {theirs / profiled:.0f}x")

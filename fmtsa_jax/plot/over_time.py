@@ -1,0 +1,133 @@
+"""One person's answers and residuals."""
+
+import textwrap
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy import special
+
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.drawing.shapes import BLUE
+from fmtsa_jax.errors import require_count
+from fmtsa_jax.plot.style import COLOURS, GREY, chosen_people, styled, whose
+from fmtsa_jax.results import Fit, diagnostics
+from fmtsa_jax.results.scenarios import title
+
+_MARKERS = "o^sDv"
+
+
+@styled
+def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.ndarray:
+    """Each variable over time, coloured by a moderator (by default the first). Grey crosses mark its unknown values."""
+    people, sample = chosen_people(fit, person, several=False, fitted=False), fit.sample
+    chosen = next(iter(sample.moderators), None) if moderator is None else sample.moderator(moderator)
+    data, grid, known = sample.observed
+    rows, names = data.people.rows_of(people), fit.model.variables
+    figure, axes = plt.subplots(
+        len(names), figsize=(8, 0.8 + 1.5 * len(names)), sharex=True, squeeze=False, layout="constrained"
+    )
+    for panel, name, answers in zip(axes.flat, names, data.answers[:, rows], strict=True):
+        breaks = np.flatnonzero(grid.begins[rows])
+        panel.plot(
+            *(np.insert(line.astype(float), breaks, np.nan) for line in (grid.occasion[rows], answers)),
+            color="#BBBBBB",
+            linewidth=0.6,
+            zorder=1,
+        )
+        panel.set_ylabel(textwrap.fill(name, 18))
+        if chosen is None:
+            panel.scatter(grid.occasion[rows], answers, s=9, color=BLUE, linewidths=0)
+        else:
+            values = np.where(
+                known[sample.moderators.index(chosen), rows], data.covariates[sample.term_slices[chosen], rows], np.nan
+            )
+            keys = _coloured_points(panel, grid.occasion[rows], answers, chosen, values)
+    if chosen is not None and chosen.kind == "continuous":
+        figure.colorbar(keys.pop(0), ax=axes, label=chosen.name, aspect=12 * len(names), pad=0.02)
+    if chosen is not None and keys:
+        figure.legend(
+            keys,
+            [key.get_label() for key in keys],
+            loc="outside lower center",
+            ncols=min(4, len(keys)),
+            markerscale=1.8,
+        )
+    axes.flat[-1].set_xlabel("Occasion")
+    axes.flat[0].set_title(whose(fit, people))
+    return axes[:, 0]
+
+
+@styled
+def residuals(fit: Fit, person: Any = None, *, lags: int = 10) -> np.ndarray:
+    """For each variable, the standardised one-step residuals over time, their autocorrelations, and a normal Q-Q plot."""
+    require_count("lags", lags, 1, 1000)
+    people, names = chosen_people(fit, person, several=False), fit.model.variables
+    data, values = fit.sample.series.take(people), diagnostics.one_step(fit, people)["residual"]
+    occasions = fit.sample.observed.grid.occasion[fit.sample.series.people.rows_of(people)]
+    correlations, pairs = diagnostics.autocorrelations(values, data, lags)[..., 0]
+    figure, axes = plt.subplots(
+        len(names),
+        3,
+        figsize=(9, 0.8 + 1.7 * len(names)),
+        width_ratios=[2.2, 1.2, 1],
+        sharex="col",
+        squeeze=False,
+        layout="constrained",
+    )
+    steps = np.arange(1, lags + 1)
+    for item, (over_time, by_lag, normal) in enumerate(axes):
+        over_time.scatter(occasions, values[item], s=6, color=BLUE, linewidths=0)
+        over_time.set_ylabel(textwrap.fill(names[item], 18))
+        margin = 1.96 / np.sqrt(np.where(pairs[:, item] > 0, pairs[:, item], np.nan))
+        by_lag.bar(steps, 2 * margin, 1, -margin, color="#E4E4E4")
+        by_lag.bar(steps, correlations[:, item], 0.5, color=BLUE)
+        by_lag.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        by_lag.use_sticky_edges = False
+        ordered = np.sort(values[item][np.isfinite(values[item])])
+        normal.scatter(
+            special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered, s=6, color=BLUE, linewidths=0
+        )
+        normal.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        for panel in (over_time, by_lag):
+            panel.axhline(0, color="black", linewidth=0.6)
+    titles = "Standardised one-step residual", "Autocorrelation (grey: 95% of chance)", "Normal Q-Q"
+    for top, bottom, heading, label in zip(
+        axes[0], axes[-1], titles, ["Occasion", "Lag", "Normal quantile"], strict=True
+    ):
+        top.set_title(heading, size=9)
+        bottom.set_xlabel(label)
+    if name := whose(fit, people):
+        figure.suptitle(name)
+    return axes
+
+
+def _coloured_points(
+    axes: Axes, occasions: np.ndarray, answers: np.ndarray, moderator: Moderator, values: np.ndarray
+) -> list[Any]:
+    """Returns what the legend needs."""
+    if moderator.kind == "continuous":
+        keys = [axes.scatter(occasions, answers, c=values[0], s=11, cmap="viridis", linewidths=0)]
+    else:
+        keys = []
+        for index, level in enumerate(moderator.levels):
+            at_level = (moderator.encode(level) == values.T).all(1)
+            look = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "linewidths": 0}
+            keys.append(
+                axes.scatter(occasions[at_level], answers[at_level], s=13, label=title(moderator.name, level), **look)
+            )
+    if (unknown := np.isnan(values[0]) & ~np.isnan(answers)).any():
+        keys.append(
+            axes.scatter(
+                occasions[unknown],
+                answers[unknown],
+                s=11,
+                color=GREY,
+                marker="x",
+                linewidths=0.7,
+                label=f"{moderator.name} unknown",
+            )
+        )
+    return keys

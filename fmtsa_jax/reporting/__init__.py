@@ -1,0 +1,5 @@
+"""The HTML report."""
+
+from fmtsa_jax.reporting.page import report
+
+__all__ = ["report"]

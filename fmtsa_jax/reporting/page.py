@@ -1,0 +1,223 @@
+"""Gathers what the report shows, and fills its template."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.data.description import attendance
+from fmtsa_jax.drawing import shapes
+from fmtsa_jax.drawing.networks import Networks
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.reporting import sentences
+from fmtsa_jax.results import Fit, adjust, summary
+from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.text import number, p_value
+from fmtsa_jax.writing import replacing
+
+MOST_PEOPLE = 250
+_ALPHA = 0.05
+
+
+class Table(NamedTuple):
+    """The first cell of a row is its name. `marked` rows are set in bold."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    marked: Sequence[bool] = ()
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Table":
+        return cls(["", *frame.columns], list(frame.itertuples(name=None)))
+
+
+def report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "Moderated networks",
+    people: Sequence[Any] | None = None,
+    **intervals: Any,
+) -> Path:
+    """Writes one self-contained HTML page. It holds estimates and counts, and none of the answers.
+
+    Args:
+        people: Who gets a section of their own; by default the first 250.
+        intervals: `ci`, `level`, `draws` and `seed` for the moderation effects, as in `fit.tidy`.
+    """
+    target = Path(path)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report's name must end in .html, unlike {target.name!r}.")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["xy"] = lambda points: " ".join(f"{point.real:.1f},{-point.imag:.1f}" for point in points)
+    content = _Content(require_fit(fit), people, intervals)
+    with replacing(target) as draft:
+        environment.get_template("report.html").stream(title=title, page=content, shapes=shapes).dump(
+            str(draft), encoding="utf-8"
+        )
+    return target
+
+
+class _Content:
+    """Everything is computed for everyone at once; the template then asks for one person at a time."""
+
+    def __init__(self, fit: Fit, people: Sequence[Any] | None, intervals: dict[str, Any]) -> None:
+        sample, table = fit.sample, fit.model.table
+        self.fit, self.fitted, self.level = fit, fit.estimates.fitted, intervals.get("level", 0.95)
+        self.intervals = intervals
+        self.single = fit.pooled or len(sample.people) == 1
+        listed = range(min(MOST_PEOPLE, len(sample.people))) if people is None else sample.indices(people)
+        self.listed = [] if self.single else list(listed)
+        self.outcome, self.problems = summary.outcome(fit), list(summary.failures(fit))
+        self.totals, ranges = attendance(sample.overview.attendance)
+        self.ranges = (
+            Table.of(ranges.rename(index=lambda name: name.replace("_", " "))) if len(sample.people) > 1 else None
+        )
+
+        rows = np.flatnonzero(table.is_slope)
+        numbers = {name: values[:, rows] for name, values in fit.parameters(False, **intervals).items()}
+        p = pd.DataFrame({"p": numbers["p"].ravel(), "person": np.arange(len(sample.people)).repeat(len(rows))})
+        numbers["adjusted"] = adjust(p, "holm", by="person")["p_adjusted"].to_numpy().reshape(numbers["p"].shape)
+        self.slopes = sentences.Slopes(
+            [table.labels[row] for row in rows], numbers, numbers.get("selected", numbers["adjusted"] < _ALPHA)
+        )
+
+        usable = len(self.fitted) > 0
+        self.layout = shapes.Layout(fit.model.variables)
+        self.networks = [
+            Networks(fit, name, level=self.level)
+            for name in [one.name for one in sample.moderators] or [None]
+            if usable
+        ]
+        self.tests = fit.test() if usable and fit.selection is None and (table.source[rows] >= 0).any() else None
+        self.diagnostics = fit.diagnostics() if usable and sample.has_data else None
+        self.methods = sentences.methods(
+            fit, intervals.get("ci", "wald"), self.level, None if self.tests is None else self.tests["method"][0]
+        )
+
+    def findings(self, person: int | None = None) -> list[str]:
+        if person is None and not self.single:
+            return sentences.of_many(self.fit, self.slopes)
+        return sentences.of_one(self.fit, self.slopes, self.fitted[0] if person is None else person, self.level)
+
+    def badge(self, person: int) -> str:
+        estimates, found = self.fit.estimates, int(self.slopes.found[person].sum())
+        effects = (
+            f" · {found} {'selected' if self.fit.selection is not None else 'clear'} effect{'s' * (found != 1)}"
+            * bool(person in self.fitted)
+        )
+        return f"{estimates.status[person].replace('_', ' ')} · {estimates.n_obs[person]:,} answers{effects}"
+
+    def figures(self, person: int | None) -> list[dict[str, Any]]:
+        people, figures = self.fitted if person is None else np.array([person]), []
+        for networks in self.networks:
+            titles = networks.titles(people)
+            columns = [self._network_column(numbers, people) for numbers in networks.numbers]
+            figures.append(
+                {
+                    "rows": list(zip(networks.headings(), self.layout.draw(networks.of(people)), strict=True)),
+                    "titles": titles if self.fit.sample.moderators else [""],
+                    "legend": networks.legend(people),
+                    "table": Table(
+                        ["", *titles], list(zip((label.name for label in networks.labels), *columns, strict=True))
+                    ),
+                }
+            )
+        return figures
+
+    def effects(self, person: int | None) -> Table | None:
+        if not self.slopes.labels:
+            return None
+        if person is None and not self.single:
+            return next(
+                map(
+                    Table.of,
+                    (
+                        block
+                        for block in summary.moderation(self.fit, self.intervals)
+                        if isinstance(block, pd.DataFrame)
+                    ),
+                ),
+                None,
+            )
+        person = self.fitted[0] if person is None else person
+        own, names = (
+            {name: values[person] for name, values in self.slopes.numbers.items()},
+            [label.name for label in self.slopes.labels],
+        )
+        if self.fit.selection is not None:
+            return Table(
+                ["", "estimate"],
+                [
+                    (name, number(value))
+                    for name, value, kept in zip(names, own["estimate"], own["selected"], strict=True)
+                    if kept
+                ],
+            )
+        columns = [map(number, own[name]) for name in ("estimate", "se", "lower", "upper")] + [
+            map(p_value, own[name]) for name in ("p", "adjusted")
+        ]
+        header = ["", "estimate", "SE", f"{self.level:.0%} lower", "upper", "p", "Holm p"]
+        return Table(header, list(zip(names, *columns, strict=True)), self.slopes.found[person])
+
+    def joint_tests(self, person: int | None) -> Table | None:
+        if self.tests is None:
+            return None
+        tests = self._rows_of(self.tests, person)
+        names = (
+            tests["moderator"]
+            + " on "
+            + tests["block"].map(lambda block: "anything" if block == "all" else f"the {block}s")
+        )
+        if person is None and not self.single:
+            return _share_table(tests["p"], names, "people with p < .05")
+        header = ["", "F" if "df_denominator" in tests else "chi-square", "df", "p"]
+        return Table(
+            header,
+            list(zip(names, map(number, tests["statistic"]), tests["df"], map(p_value, tests["p"]), strict=True)),
+            list(tests["p"] < _ALPHA),
+        )
+
+    def checks(self, person: int | None) -> Table | None:
+        if self.diagnostics is None:
+            return None
+        checks = self._rows_of(self.diagnostics, person)
+        if person is None and len(self.fit.sample.people) > 1:
+            left, right = (
+                _share_table(checks[name], checks["variable"], "") for name in ("autocorrelation_p", "normality_p")
+            )
+            return Table(
+                ["people with p < .05", "autocorrelated", "not normal"],
+                [(*one, other[1]) for one, other in zip(left.rows, right.rows, strict=True)],
+            )
+        columns = [
+            checks[name].map(p_value if name.endswith("_p") else "{:.2f}".format)
+            for name in checks.loc[:, "autocorrelation":]
+        ]
+        header = ["", "lag-1 correlation", "autocorrelation p", "skewness", "excess kurtosis", "normality p"]
+        return Table(header, list(zip(checks["variable"], *columns, strict=True)))
+
+    def _rows_of(self, table: pd.DataFrame, person: int | None) -> pd.DataFrame:
+        size = len(table) // len(self.fit.sample.people)
+        return table if person is None else table[person * size : (person + 1) * size]
+
+    def _network_column(self, numbers: dict[str, np.ndarray], people: np.ndarray) -> list[str]:
+        if len(people) > 1 or self.fit.selection is not None:
+            return list(pd.DataFrame(numbers["estimate"][people]).median().map(number))
+        columns = (numbers[name][people[0]] for name in ("estimate", "lower", "upper"))
+        return [f"{number(value)} [{number(low)}, {number(high)}]" for value, low, high in zip(*columns, strict=True)]
+
+
+def _share_table(p: pd.Series, names: pd.Series, title: str) -> Table:
+    groups = p.groupby(names, sort=False)
+    return Table(["", title], [(name, f"{(values < _ALPHA).sum():,} of {values.count():,}") for name, values in groups])

@@ -1,0 +1,85 @@
+"""The container: a zip file of one JSON manifest and NumPy arrays. Nothing in it is ever run."""
+
+import json
+import os
+import zipfile
+import zlib
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.results import Fit
+from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.storage import contents
+from fmtsa_jax.writing import replacing
+
+FORMAT, VERSION = "fmtsa_jax fit", 1
+MOST_BYTES = 16 * 10**9
+_MANIFEST = "manifest.json"
+
+
+def save(fit: Fit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
+    """Writes a fit that `load` restores whole.
+
+    **The file holds the participants' answers** on the model's variables and moderators, unless `data=False`.
+    Without them it still has ids, estimates and each person's summary statistics, and gives tables, networks and reports.
+    """
+    target = Path(path)
+    check_target(target)
+    manifest, arrays = contents.take_apart(require_fit(fit), data and fit.sample.has_data)
+    manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), **manifest}
+    with replacing(target) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: value.item()))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return target
+
+
+def check_target(path: Path) -> None:
+    """Only an earlier fit may be replaced."""
+    if path.exists() and (path.is_dir() or path.stat().st_size):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if {_MANIFEST, "estimates/values.npy"} <= set(archive.namelist()):
+                    return
+        raise InputError(f"{path} exists and is not a saved fit, so it was left alone. Choose another name.")
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise InputError(f"{path} unpacks to more than the limit of {MOST_BYTES / 1e9:.0f} GB.")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] != FORMAT:
+                raise ValueError("it is of another format")
+            if manifest["version"] > VERSION:
+                raise InputError(
+                    f"{path} was written by a newer fmtsa_jax ({manifest['written_by']}). Upgrade to open it."
+                )
+            arrays = {}
+            for name in (name for name in archive.namelist() if name.endswith(".npy")):
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+        return contents.put_together(manifest, arrays)
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        raise InputError(
+            f"{path} is not a whole saved fit; it may be cut short or damaged ({error}). Copy or save it again."
+        ) from error
