@@ -78,6 +78,7 @@ def test_the_input_is_never_overwritten(file, capsys):
 
 def test_demo(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert "is associated with a lower mean of cheerful" in (tmp_path / "report.html").read_text()
     assert "12 of 12 people converged" in capsys.readouterr().out
     effects = pd.read_csv(tmp_path / "estimates.csv").query("block == 'mean' and moderator == 'alone'")
     assert list(effects.groupby("outcome")["estimate"].mean()) == pytest.approx([-8, 4], abs=0.8)

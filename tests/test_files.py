@@ -182,3 +182,36 @@ def test_wide_panels_keep_wave_numbers_and_person_columns():
     assert list(by_stem["age"]) == [30] * 4 + [40] * 4
     listed = fm.Diary.from_wide(wide, {"x": ["x1", "x4"]}).to_frame()
     assert listed[["person", "occasion", "x"]].to_numpy().tolist() == [[1, 1, 1], [1, 2, 5], [2, 1, 2], [2, 2, 6]]
+
+
+def test_ticked_options_are_not_decimals(tmp_path):
+    path = saved(tmp_path, "t;company;delay\n1;1,3;2.5\n2;2;3.375\n3;2,4;1\n4;1;\n")
+    diary = fm.Diary(path, occasion="t")
+    assert_array_equal(diary.assign(first="'1' in company").numbers("first"), [1, 0, 0, 1])
+    assert_array_equal(diary.numbers("delay"), [2.5, 3.375, 1, NAN])
+    with pytest.raises(fm.InputError, match="ticked options"):
+        diary.numbers("company")
+    assert_array_equal(fm.Diary(path, occasion="t", decimal=",").numbers("company"), [1.3, 2, 2.4, 1])
+
+
+def test_a_stray_quote_cannot_swallow_rows_but_a_line_break_in_an_answer_is_fine(tmp_path):
+    notes = dict.fromkeys(range(30), "fine") | {10: '"great day', 25: 'he said "no"'}
+    with pytest.raises(fm.InputError, match="quotation mark in row 12"):
+        fm.Diary(
+            saved(tmp_path, "t\ty\tnote\n" + "".join(f"{t}\t5\t{note}\n" for t, note in notes.items())), occasion="t"
+        )
+    essay = 't,y,note\n1,5,"A long day.\nI walked, cooked, read, and then, at last, around 11, slept well."\n2,6,ok\n'
+    assert list(fm.Diary(saved(tmp_path, essay), occasion="t").numbers("y")) == [5, 6]
+
+
+def test_label_rows_under_the_header_get_a_hint(tmp_path):
+    with pytest.raises(fm.InputError, match=r"skip_rows=\[2, 3\]"):
+        load(saved(tmp_path, f"{HEADER}\nWho,When,Which,How tired?\nQ1,Q2,Q3,Q4\n{BODY}"))
+
+
+def test_a_folder_names_its_empty_files_and_a_mistyped_person_column(tmp_path):
+    saved(tmp_path, PLAIN)
+    saved(tmp_path, HEADER, name="none.csv")
+    assert "No rows in none.csv" in load(tmp_path).summary()
+    with pytest.raises(fm.InputError, match="Did you mean 'id'"):
+        load(tmp_path, person="idd")

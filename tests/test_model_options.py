@@ -157,6 +157,8 @@ def test_pooled_fit_names_who_is_left_out():
     ("options", "words"),
     [
         ({"form": "means"}, "Did you mean 'mean'"),
+        ({"moderators": ["a[-1]"]}, "a lagged effect already"),
+        ({"fixed": ["a -> a"]}, "takes a dict"),
         ({"lags": 0}, "whole number"),
         ({"moderators": ["a"]}, "named twice"),
         ({"moderators": ["x"], "moderate": ["b -> c"]}, "no parameter 'b -> c'"),

@@ -148,3 +148,25 @@ def test_summaries_name_stuck_and_constant_items_and_every_step():
     ]:
         assert words in text
     assert "a is at its floor" in fm.ModeratedVAR(["a", "b"]).fit(diary.select([1])).summary()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [*range(-50, 51), -99],
+        [-3, -1, 0, 3, -9],
+        [0.5, 40.5, 90, -1],
+        [1, 4, 7, -1],
+        [1, 1, 9999],
+        ["alone", "family", "-99"],
+    ],
+)
+def test_codes_are_noticed_on_other_scales_and_among_categories(values):
+    frame = oracle.series(len(values), skipped=0).assign(x=values)
+    with pytest.raises(fm.InputError, match=rf"missing=\[{values[-1]}\]"):
+        fm.ModeratedVAR(["a"], ["x"]).fit(fm.Diary(frame, occasion="t"))
+
+
+def test_the_first_beep_moderates_all_but_the_lags(study):
+    fit = fm.ModeratedVAR(["cheerful", "down"], ["first_beep"]).fit(study)
+    assert set(fit.tidy().dropna(subset="moderator")["block"]) == {"mean", "innovation"}

@@ -157,6 +157,9 @@ def test_doubtful_days_and_beeps_are_refused(days, numbers, words):
         (["2024-01-15 09:00"], {"interval": 3}, "have a unit"),
         (["2024-01-15 09:00"], {"interval": "soon"}, "not a duration"),
         (pd.date_range("2024-01-15", periods=40, freq="h"), {"interval": "12h"}, "too long"),
+        (UNIX, {"interval": 3}, "have a unit"),
+        (UNIX, {"interval": "1M"}, "not a duration"),
+        ([1, 2, 3], {"interval": 1, "night": "break"}, "no days"),
         ([1, 2, 3], {}, "neither Unix times nor dates"),
     ],
 )
@@ -171,3 +174,50 @@ def test_doubtful_times_are_refused(times, options, words):
 def test_time_is_never_guessed(options):
     with pytest.raises(fm.InputError, match=r"day=|interval="):
         fm.Diary(pd.DataFrame({"t": [1, 2]}), **options)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y%m%dT%H%M%S",
+        "%Y%m%d%H%M",
+        "%Y-%m-%d %H%M",
+        "%d.%m.%Y %H.%M",
+        "%d %b %Y %Hh%M",
+        "%d %b %Y %I%p",
+        "%d%b%Y:%H:%M:%S",
+        "%a %b %d %H:%M:%S %Y",
+        "%H:%M %d/%m/%Y",
+        "%Y-%m-%d %H:%M Europe/Amsterdam",
+    ],
+)
+def test_rarer_spellings(form):
+    assert occasions(MOMENTS.strftime(form), timezone="Europe/Amsterdam") == [0, 14]
+
+
+def test_a_year_in_front_settles_the_order():
+    assert occasions(["20240304T090000", "20240305T090000"], "1 day", date_order="dmy") == [0, 1]
+
+
+def test_study_days_with_times_of_day():
+    frame = pd.DataFrame({"day": [1, 1, 2], "clock": ["09:00", "21:00", "09:00"], "y": [1, 2, 3]})
+    assert_array_equal(fm.Diary(frame, day="day", time="clock", interval="6h").numbers("y"), [1, NAN, 2, NAN, 3])
+
+
+def test_a_beep_after_midnight_is_never_moved_to_the_end_of_the_next_day():
+    times = pd.Timestamp("2024-03-01 18:10") + pd.to_timedelta(np.arange(12) // 3 * 24 + np.arange(12) % 3 * 3, "h")
+    with pytest.raises(fm.InputError, match="after midnight"):
+        beeps(times, [1, 2, 3] * 4)
+    assert list(beeps(times, [1, 2, 3] * 4, day_starts=4).numbers("y")) == list(range(12))
+
+
+def test_declared_codes_in_time_columns_leave_the_row_without_a_time():
+    diary = beeps([1, 1, 999, 2], [1, 2, 1, 999], missing=[999])
+    assert list(diary.numbers("y")) == [0, 1] and "Left out 2 rows" in diary.summary()
+
+
+def test_merging_keeps_answers_that_are_split_over_rows():
+    frame = pd.DataFrame({"t": [1, 1], "x": [3, NAN], "place": [None, "home"]})
+    assert fm.Diary(frame, occasion="t", duplicates="merge").to_frame()[["x", "place"]].to_numpy().tolist() == [
+        [3, "home"]
+    ]

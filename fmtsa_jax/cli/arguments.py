@@ -38,6 +38,7 @@ TIME_FLAGS: Flags = {
     "occasion": {**_COLUMN, "help": "whole numbers on an even grid"},
     "period": {**_COLUMN, "help": "parts of the study between which nothing carries over"},
     "wide": {**_MANY, "metavar": "STEM", "help": "the file has a row per person, with columns STEM1, STEM2, ..."},
+    "day_starts": {"type": float, "metavar": "HOUR", "help": "at which a day of timestamps begins (default 0)"},
     "date_order": {"choices": ["dmy", "mdy", "ymd"], "help": "for dates that could be read in two ways"},
 }
 FILE_FLAGS: Flags = {
@@ -46,7 +47,10 @@ FILE_FLAGS: Flags = {
         "action": argparse.BooleanOptionalAction,
         "help": "refuse values that look like such codes (default)",
     },
-    "duplicates": {"choices": ["error", "first", "last", "most_complete", "mean"], "help": "for rows that conflict"},
+    "duplicates": {
+        "choices": ["error", "first", "last", "most_complete", "merge", "mean"],
+        "help": "for rows that conflict",
+    },
     "day_level": {**_MANY, **_COLUMN, "help": "one value holds for its whole day"},
     "person_level": {**_MANY, **_COLUMN, "help": "one value holds for its whole person"},
     "names": {**_MANY, "metavar": "NAME", "help": "the columns of a file without a header"},

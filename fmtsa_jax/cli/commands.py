@@ -64,7 +64,8 @@ def fit(arguments: Namespace) -> str:
     if arguments.save is None:
         return text
     fm.save(fitted, arguments.save, data=not arguments.no_data)
-    return f"{text}\nSaved the fit to {arguments.save}, {'without' if arguments.no_data else 'WITH'} the participants' answers."
+    holding = "without" if arguments.no_data else "WITH"
+    return f"{text}\nSaved the fit to {arguments.save}, {holding} the participants' answers."
 
 
 def report(arguments: Namespace) -> str:

@@ -17,8 +17,13 @@ def prepare(folder: Path | None, names: Iterable[str], inputs: Iterable[Path]) -
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder.")
+    sources = list(filter(Path.exists, inputs))
+    if len(sources) > 1 and folder.exists() and any(folder.samefile(source.parent) for source in sources):
+        raise InputError(
+            f"{folder} holds the input files, among which results would pass for data. Choose another --out."
+        )
     existing = [folder / name for name in names if (folder / name).exists()]
-    for source in filter(Path.exists, inputs):
+    for source in sources:
         if any(map(source.samefile, existing)):
             raise InputError(f"The results would overwrite the input {source}. Choose another --out.")
 

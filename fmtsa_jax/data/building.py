@@ -1,6 +1,7 @@
 """From a table and the user's description of it to a table on the grid."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,10 @@ from fmtsa_jax.data import clocks, columns, dates, preparation
 from fmtsa_jax.data import duplicates as duplicate_rules
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.layout import lay_out
+from fmtsa_jax.data.stamps import Calendar
 from fmtsa_jax.errors import InputError, require_choice
+
+_PLAIN_CALENDAR = Calendar()
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,7 @@ class Rules:
     night: int | str | None = None
     beeps_per_day: int | None = None
     interval: Any = None
-    timezone: str | None = None
-    date_order: str | None = None
+    calendar: Calendar = _PLAIN_CALENDAR
     missing: Any = None
     duplicates: str = "error"
     day_level: Sequence[str] = ()
@@ -30,8 +33,10 @@ class Rules:
 
     def check(self, roles: Roles) -> None:
         require_choice("duplicates", self.duplicates, duplicate_rules.RULES)
-        if self.date_order is not None:
-            require_choice("date_order", self.date_order, dates.DATE_ORDERS)
+        if self.calendar.date_order is not None:
+            require_choice("date_order", self.calendar.date_order, dates.DATE_ORDERS)
+        if not isinstance(hour := self.calendar.day_starts, int | float) or not 0 <= hour < 24:
+            raise InputError(f"day_starts={hour!r} must be an hour from 0 to 23.")
         given = {role for role in ("day", "beep", "occasion", "time") if getattr(roles, role) is not None}
         if given not in ({"occasion"}, {"day"}, {"day", "beep"}, {"time"}, {"day", "time"}):
             raise InputError(
@@ -54,11 +59,14 @@ def build(table: pd.DataFrame, roles: Roles, rules: Rules, notes: list[str]) -> 
     if table.empty:
         raise InputError("The table has no rows.")
     if rules.missing is not None:
-        table = preparation.without_codes(table, rules.missing, roles.named, notes)
+        table = preparation.without_codes(table, rules.missing, roles, notes)
     if roles.person is not None:  # so that the ids are looked at once
         table = table.assign(**{roles.person: pd.Categorical.from_codes(*columns.identifiers(table[roles.person]))})
     person = np.zeros(len(table), int) if roles.person is None else table[roles.person].cat.codes.to_numpy(int)
-    clock = _clock(table, roles, rules, person, notes)
+    try:
+        clock = _clock(table, roles, rules, person, notes)
+    except InputError as error:
+        raise InputError(f"{error}{_hint_at_label_rows(table, roles, rules, person)}") from None
     levels = {
         columns.find(name, table.columns): unit
         for unit, names in [("day", rules.day_level), ("person", rules.person_level)]
@@ -83,9 +91,18 @@ def _clock(table: pd.DataFrame, roles: Roles, rules: Rules, person: np.ndarray, 
         return clocks.Occasions(table[roles.occasion])
     if roles.time is not None:
         parts = [table[name] for name in (roles.day, roles.time) if name is not None]
-        return clocks.timed(parts, person, rules.interval, rules.night, rules.timezone, rules.date_order, notes)
+        return clocks.timed(parts, person, rules.interval, rules.night, rules.calendar, notes)
     beep, night = None if roles.beep is None else table[roles.beep], None if rules.night == "break" else rules.night
-    return clocks.Beeps(table[roles.day], beep, night, rules.beeps_per_day, rules.timezone, rules.date_order)
+    return clocks.Beeps(table[roles.day], beep, night, rules.beeps_per_day, rules.calendar)
+
+
+def _hint_at_label_rows(table: pd.DataFrame, roles: Roles, rules: Rules, person: np.ndarray) -> str:
+    """Qualtrics and others put question texts or units under the header."""
+    for skipped in (1, 2) if len(table) > 4 and table.index.nlevels == 1 else ():
+        with suppress(InputError):
+            _clock(table.iloc[skipped:], roles, rules, person[skipped:], [])
+            return f" If the first rows hold labels, pass skip_rows={table.index[:skipped].tolist()}."
+    return ""
 
 
 def _spread_before_rows_are_lost(

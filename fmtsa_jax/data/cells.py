@@ -27,8 +27,25 @@ def evident_mark(cells: Iterable[str]) -> str | None:
     return required.idxmax() if required.sum() == 1 else None
 
 
-def clean(column: pd.Series, decimal: str | None) -> pd.Series:
-    """Trims text, empties the spellings of "no answer", and gives numbers if every other cell is clearly one."""
+def lists_choices(texts: pd.Series) -> bool:
+    """Whether cells such as `1,3` are ticked options, which ascend and often stand alone. Halves are decimals."""
+    if not (several := texts.str.contains(",", regex=False)).any():
+        return False
+    distinct = texts[several].drop_duplicates()
+    if (
+        several.sum() > 2 * texts.str.fullmatch(r"\d\d?").sum()
+        or not distinct.str.fullmatch(r"\d\d?(,[1-9]\d?)+").all()
+    ):
+        return False
+    options = [list(map(int, text.split(","))) for text in distinct]
+    return all(one == sorted(set(one)) and one[-1] <= 20 for one in options) and any(one[1:] != [5] for one in options)
+
+
+def clean(column: pd.Series, decimal: str | None, stated: bool = False) -> pd.Series:
+    """Trims text, empties the spellings of "no answer", and gives numbers if every other cell is clearly one.
+
+    `stated` says that `decimal` comes from the user, not from other cells.
+    """
     if column.dtype == object:
         column = column.infer_objects()
     if not pd.api.types.is_string_dtype(column.dtype):
@@ -45,7 +62,7 @@ def clean(column: pd.Series, decimal: str | None) -> pd.Series:
     marks = [mark for mark, fits in fitting_marks(distinct).items() if fits.all()]
     if len(marks) == 2 and distinct.str.contains("[.,]").any():
         marks = [decimal] if decimal else []
-    if not marks:
+    if not marks or (marks == [","] and not stated and lists_choices(texts)):
         return texts
     plain = distinct.str.replace(rf"[^\d{marks[0]}eE+-]", "", regex=True).str.replace(",", ".")
     return pd.Series(np.append(plain.astype(float), np.nan)[codes], column.index, name=column.name)

@@ -1,6 +1,7 @@
 """The ways of saying how time runs. Each gives every row a whole-number tick on an even grid."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from fmtsa_jax.data import columns, stamps
+from fmtsa_jax.data import columns, dates, stamps
 from fmtsa_jax.data.grid import within
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.text import count, number
@@ -47,6 +48,8 @@ class Occasions:
 
     def __init__(self, column: pd.Series) -> None:
         self.source, self.times = column, columns.whole_numbers(column)
+        if dates.compact_dates(self.times) is not None:
+            raise InputError(f"Column {column.name!r} holds dates, which do not count evenly. Name it with day=.")
 
     def ticks(self, rows: np.ndarray, opens: np.ndarray, notes: list[str]) -> np.ndarray:
         return self.times[rows].astype(np.int64)
@@ -64,14 +67,13 @@ class Beeps(Occasions):
         beep: pd.Series | None,
         night: Any,
         per_day: int | None,
-        timezone: str | None,
-        order: str | None,
+        calendar: stamps.Calendar,
     ) -> None:
         if night is not None:
             require_count("night", night, 0, 1000)
         self.source, self.night, self.has_beeps = day, night, beep is not None
-        self.dated = _holds_dates(day)
-        self.days = days = stamps.days(day, timezone, order) if self.dated else columns.whole_numbers(day)
+        self.dated = stamps.holds_dates(day)
+        self.days = days = stamps.days(day, calendar)
         self.beeps = np.ones(len(days)) if beep is None else columns.whole_numbers(beep)
         self.first, self.count = (1, 1) if beep is None else _beep_range(beep, self.beeps, days, per_day)
         self.length = self.count + (night or 0)
@@ -96,12 +98,12 @@ class Intervals:
     times: Float[np.ndarray, "row"]
     local: Float[np.ndarray, "row"] | None
     interval: float
-    nights_break: bool
+    nights_break: bool = False
+    dated: bool = False
 
     def __post_init__(self) -> None:
-        self.dated = self.local is not None
         self.days = None if self.local is None else np.floor(self.local / stamps.DAY)
-        self.by_date = self.dated and self.interval == stamps.DAY
+        self.by_date = self.local is not None and self.interval == stamps.DAY
         nights = "; each new day is a break" if self.nights_break else ""
         self.description = f"An occasion lasts {self._duration(self.interval)}{nights}."
 
@@ -150,7 +152,7 @@ class Intervals:
         return fields | ({"begins": opens | (day != np.roll(day, 1))} if self.nights_break else {})
 
     def _duration(self, length: float) -> str:
-        if not self.dated:
+        if self.local is None:
             return f"{length:.3g} units"
         size, unit = next(
             (pair for pair in [(stamps.DAY, "d"), (3600, "h"), (60, "min")] if length >= pair[0]), (1, "s")
@@ -175,32 +177,33 @@ def timed(
     person: np.ndarray,
     interval: Any,
     night: Any,
-    timezone: str | None,
-    order: str | None,
+    calendar: stamps.Calendar,
     notes: list[str],
 ) -> Intervals:
     if isinstance(interval, Real):
-        if len(parts) > 1 or not columns.is_numeric(parts[0]) or not float(interval) > 0:
+        if len(parts) > 1 or stamps.holds_dates(parts[0]) or not float(interval) > 0:
             raise InputError(f"interval={interval!r} must be positive and have a unit, as in '3h' or '90min'.")
-        return Intervals(parts[0], columns.numbers(parts[0]), None, float(interval), False)
-    try:
-        seconds = pd.Timedelta(
-            re.sub(r"(?<=\d)\s*d$", "D", interval.lower()) if isinstance(interval, str) else interval
-        ).total_seconds()
-    except (ValueError, TypeError):
-        seconds = np.nan
-    if not seconds >= 0.001:
-        raise InputError(f"interval={interval!r} is not a duration like '3h', '90min' or '1 day'.")
-    return Intervals(parts[0], *stamps.read(parts, person, timezone, order, notes), seconds, night == "break")
+        if night is not None or calendar != stamps.Calendar():
+            raise InputError(
+                "With a plain number as interval= there are no days, so no options for dates or nights apply."
+            )
+        return Intervals(parts[0], columns.numbers(parts[0]), None, float(interval))
+    seconds, dated = _seconds(interval), len(parts) == 1 or stamps.holds_dates(parts[0])
+    return Intervals(parts[0], *stamps.read(parts, person, calendar, notes), seconds, night == "break", dated)
 
 
-def _holds_dates(column: pd.Series) -> bool:
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return True
-    if not columns.is_numeric(column):
-        return not columns.holds_numbers(column)
-    # No study has a 30,000th day: such numbers are spreadsheet dates, dates like 20240331, or Unix times.
-    return bool(column.min() >= 30_000) if column.notna().any() else False
+def _seconds(interval: Any) -> float:
+    spelled = interval
+    if isinstance(interval, str):  # a capital M means months, which are not of one length
+        spelled = re.sub(
+            r"(?<=\d)\s*(?:(d)|(w)(?:eeks?)?)$",
+            lambda unit: (unit[1] or unit[2]).upper(),
+            re.sub("M$", "?", interval).lower(),
+        )
+    with suppress(ValueError, TypeError):
+        if (seconds := pd.Timedelta(spelled).total_seconds()) >= 0.001:
+            return seconds
+    raise InputError(f"interval={interval!r} is not a duration like '3h', '90min', '1 day' or '1 week'.")
 
 
 def _beep_range(column: pd.Series, beeps: np.ndarray, days: np.ndarray, stated: int | None) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from fmtsa_jax.data.cells import fitting_marks
+from fmtsa_jax.data.cells import fitting_marks, lists_choices
 from fmtsa_jax.errors import InputError, listing, suggestion
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -87,6 +87,12 @@ def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
         fits = fitting_marks(texts).to_numpy()
         wrong = ~np.isfinite(values) & ~fits.any(1) & column.notna().to_numpy()
         unclear = fits.all(1) & texts.str.contains("[.,]").to_numpy() | fits.any(1) & np.isnan(values)
+        if lists_choices(texts):
+            raise InputError(
+                f"{cell(column, int(texts.str.contains(',').argmax()))}, which looks like several ticked options. "
+                f"Derive one with a formula such as \"'1' in {column.name}\" or, if these are decimals, pass "
+                "decimal=','."
+            )
         if unclear.any() and not wrong.any():
             raise InputError(
                 f"{cell(column, int(unclear.argmax()))}, which reads differently with decimal='.' and decimal=','. "

@@ -50,9 +50,9 @@ def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[
 
 def compact_dates(values: Float[np.ndarray, "row"]) -> Float[np.ndarray, "row"] | None:
     """Days since 1970 if every number spells a date, like 20240331."""
-    codes, distinct = pd.factorize(values)
-    if not len(distinct) or distinct.min() < 19000101 or distinct.max() > 29991231:
+    if not 19000101 <= np.fmin.reduce(values) <= np.fmax.reduce(values) <= 29991231:
         return None
+    codes, distinct = pd.factorize(values)
     days = np.array([_day(f"{value:.0f}", "ymd") for value in distinct])
     return None if np.isnan(days).any() else np.append(days, np.nan)[codes]
 
@@ -66,9 +66,11 @@ def _day(text: str, order: str) -> float:
             return (datetime.strptime("{y} {m} {d}".format(**fields), f"{year} %m %d") - _EPOCH).days
         # Two different defaults expose a text that lacks its day, month or year.
         first, second = (
-            dateutil.parser.parse(text, default=default, dayfirst=order == "dmy" and not text.isdigit(), ignoretz=True)
+            dateutil.parser.parse(
+                text, default=default, dayfirst=order == "dmy" and not text[:4].isdigit(), ignoretz=True
+            )
             for default in (_EPOCH, datetime(1972, 3, 3))
         )
     except (ValueError, OverflowError):
         return np.nan
-    return (first - _EPOCH).days if first == second else np.nan
+    return (first - _EPOCH).days if first == second and first.time() == _EPOCH.time() else np.nan

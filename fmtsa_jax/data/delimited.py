@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import warnings
 from functools import partial
 from pathlib import Path
@@ -34,8 +35,10 @@ def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFra
     rows = list(csv.reader((line.removeprefix("\ufeff") for line in lines), delimiter=separator, skipinitialspace=True))
     header = find_header(rows, options)
     body = [row for row in rows[header.first_row :] if any(row)]
-    decimal = options.decimal or cells.evident_mark(set(itertools.chain.from_iterable(body)))
-    width = max(len(header.names), *map(len, body), 1)
+    fields = pd.DataFrame(body, dtype="str")
+    choices = [] if options.decimal else [field for field, texts in fields.items() if cells.lists_choices(texts)]
+    decimal = options.decimal or cells.evident_mark(fields.drop(columns=choices).to_numpy().ravel())
+    width = max(len(header.names), fields.shape[1], 1)
     as_typed = _person_fields(header, options, width)
     parse = partial(
         pd.read_csv,
@@ -52,15 +55,28 @@ def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFra
         na_values={field: [""] if field in as_typed else cells.EMPTY for field in range(width)},
     )
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        table = parse(dtype=dict.fromkeys(as_typed, "str"))
+        table = parse(dtype=dict.fromkeys(as_typed + choices, "str"))
     # pandas types a large file piece by piece, so a column can come back as part numbers and part text.
     if mixed := [field for field, dtype in table.dtypes.items() if pd.api.types.is_object_dtype(dtype)]:
-        table = parse(dtype=dict.fromkeys(as_typed + mixed, "str"))
+        table = parse(dtype=dict.fromkeys(as_typed + choices + mixed, "str"))
     mark = f", decimal mark {decimal!r}" if decimal else ""
     notes.append(Aside(f"Read as text: separator {separator!r}{mark}, encoding {encoding.replace('_', '-')}."))
-    return header.apply(
-        table.set_axis(table.index + header.first_row + 1), all(len(row) == width for row in body), notes
-    ), decimal
+    table = table.set_axis(table.index + header.first_row + 1)
+    _refuse_swallowed_rows(table, separator)
+    return header.apply(table, all(len(row) == width for row in body), notes), decimal
+
+
+def _refuse_swallowed_rows(table: pd.DataFrame, separator: str) -> None:
+    """A quotation mark that opens a free-text answer takes in everything up to the next one."""
+    row_like = rf"[\r\n](?:[^\r\n]*?{re.escape(separator)}){{{max(2, min(table.shape[1] - 2, 5))}}}"
+    for _, column in table.select_dtypes("str").items():
+        long = column[column.str.len() > 60]
+        if (
+            swallowing := long.str.contains(row_like) & long.str.contains(rf"[\r\n][^\r\n]*\d{re.escape(separator)}\S")
+        ).any():
+            raise InputError(
+                f"a quotation mark in row {swallowing.idxmax()} opens a cell that runs over the next rows. Remove it."
+            )
 
 
 def _encoding(path: Path) -> str:

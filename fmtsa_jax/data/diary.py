@@ -1,7 +1,7 @@
 """The public `Diary`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from fmtsa_jax.data.building import Rules, build
 from fmtsa_jax.data.description import Description
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
+from fmtsa_jax.data.stamps import Calendar
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.text import Aside, Summary, count
 
@@ -33,10 +34,11 @@ class Diary:
         beeps_per_day: By default, the largest beep number.
         occasion: Whole numbers on an even grid.
         period: Parts of a study between which nothing carries over.
+        day_starts: The hour at which a day of timestamps begins; 4 keeps answers just after midnight in the day before.
         date_order: `"dmy"`, `"mdy"` or `"ymd"`, for dates that could be read in two ways.
         missing: Codes for "no answer", or a dict of them per column.
         check_codes: Whether to refuse values that look like such codes, as 9999 does on a scale to 100.
-        duplicates: For rows that conflict: `"error"`, `"first"`, `"last"`, `"most_complete"` or `"mean"`.
+        duplicates: For rows that conflict: `"error"`, `"first"`, `"last"`, `"most_complete"`, `"merge"` or `"mean"`.
         day_level: Columns whose one value holds for its whole day.
         person_level: Columns whose one value holds for its whole person.
         names: The columns of a file without a header.
@@ -58,6 +60,7 @@ class Diary:
         beeps_per_day: int | None = None,
         occasion: str | None = None,
         period: str | None = None,
+        day_starts: float = 0,
         date_order: str | None = None,
         missing: Any = None,
         check_codes: bool = True,
@@ -76,13 +79,18 @@ class Diary:
             raise InputError("time= takes one column, or a column of dates and a column of times.")
         roles = Roles(person, period, dates[0] if dates else day, beep, occasion, stamp)
         rules = Rules(
-            night, beeps_per_day, interval, timezone, date_order, missing, duplicates, day_level, person_level
+            night,
+            beeps_per_day,
+            interval,
+            Calendar(timezone, date_order, day_starts),
+            missing,
+            duplicates,
+            day_level,
+            person_level,
         )
         rules.check(roles)
         notes: list[str] = []
-        options = FileOptions(
-            roles.named, person, names, separator, decimal, encoding, sheet, columns.as_list(skip_rows)
-        )
+        options = FileOptions(roles.named, person, names, separator, decimal, encoding, sheet, skip_rows)
         table, person = reading.load(source, options, notes)
         self._set(build(table, roles._replace(person=person), rules, notes), notes, check_codes)
 
@@ -237,14 +245,29 @@ class Diary:
     def numbers(self, name: str, allowed: tuple[float, ...] = ()) -> Float[np.ndarray, "row"]:
         column = self.column(name)
         values = columns.numbers(column)
-        coded = plausibility.missing_codes(values) if self._check_codes and column.name not in self._roles else None
-        if coded is not None and (coded := coded & ~np.isin(values, allowed)).any():
+        self._refuse_codes(
+            column,
+            np.where(np.isin(values, allowed), np.nan, values) if allowed else values,
+            plausibility.missing_codes,
+        )
+        return values
+
+    def labels(self, name: str) -> pd.Series:
+        """A column whose values are categories."""
+        column = self.column(name)
+        if not pd.api.types.is_datetime64_any_dtype(column):
+            self._refuse_codes(column, columns.try_numbers(column), plausibility.codes_among_labels)
+        return column
+
+    def _refuse_codes(
+        self, column: pd.Series, values: np.ndarray, find: Callable[[np.ndarray], np.ndarray | None]
+    ) -> None:
+        if self._check_codes and column.name not in self._roles and (coded := find(values)) is not None:
             codes = ", ".join(f"{code:.0f}" for code in np.unique(values[coded]))
             raise InputError(
-                f"{columns.cell(column, int(coded.argmax()))}, far outside its other values. "
+                f"{columns.cell(column, int(coded.argmax()))}, far from its other values. "
                 f"If that means no answer, pass missing=[{codes}]; if it is an answer, pass check_codes=False."
             )
-        return values
 
     def data_columns(self) -> Iterator[tuple[str, pd.Series]]:
         """All but those that say who and when, or that share their name with another."""

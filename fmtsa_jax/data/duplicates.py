@@ -9,13 +9,13 @@ from fmtsa_jax.data.header import ROW_NAMES
 from fmtsa_jax.errors import InputError, listing
 from fmtsa_jax.text import count
 
-RULES = ("error", "first", "last", "most_complete", "mean")
+RULES = ("error", "first", "last", "most_complete", "merge", "mean")
 
 
 def resolve(
     table: pd.DataFrame, rows: Int[np.ndarray, "row"], repeats: Bool[np.ndarray, "row"], rule: str, notes: list[str]
 ) -> tuple[pd.DataFrame, Bool[np.ndarray, "row"]]:
-    """Chooses one of each group of `rows`, in which `repeats` marks all but the first. `"mean"` changes the table."""
+    """Chooses one of each group of `rows`, in which `repeats` marks all but the first. Two rules change cells."""
     involved = np.flatnonzero(repeats | np.roll(repeats, -1))
     group = (~repeats).cumsum()[involved]
     part = table.take(rows[involved]).loc[:, table.columns != ROW_NAMES]
@@ -37,16 +37,23 @@ def resolve(
             f"{names[0].upper()}{names[1:]} have the same person and time but differ in "
             f"{listing(map(repr, differing), 3)}{f'; so do rows at {times - 1:,} other times' * (times > 1)}. Check "
             "that person= and, if days restart, period= are given. Otherwise choose duplicates= from "
-            f"{', '.join(RULES[1:])}."
+            f"{', '.join(RULES[1:])}; merge keeps the first value in each column."
         )
     merit = {"last": np.arange(len(part)), "most_complete": part.notna().sum(axis=1).to_numpy()}.get(
         rule, np.zeros(len(part))
     )
     winners = involved[pd.Series(merit).groupby(group).idxmax()]
     keep[involved], keep[winners] = False, True
+    if rule == "merge":
+        table = table.copy(deep=False)
+        for position, (_, column) in enumerate(table.items()):
+            filled = pd.Series(rows[involved]).where(column.notna().to_numpy()[rows[involved]]).groupby(group).first()
+            source = np.arange(len(table))
+            source[rows[winners]] = np.where(filled.isna(), rows[winners], filled)
+            table.isetitem(position, column.array.take(source))
     if rule == "mean":
         table = table.copy(deep=False)
-        for position in np.flatnonzero([columns.is_numeric(column) for _, column in table.items()]):
+        for position in np.flatnonzero([columns.is_numeric(column) for _, column in table.items()]).tolist():
             values = columns.try_numbers(table.iloc[:, position]).copy()
             values[rows[winners]] = pd.Series(values[rows[involved]]).groupby(group).mean()
             table.isetitem(position, values)

@@ -36,6 +36,8 @@ _SYMBOLS = {"&": " and ", "|": " or ", "~": " not ", "^": "**"}
 class Table(Protocol):
     def column(self, name: str) -> pd.Series: ...
 
+    def labels(self, name: str) -> pd.Series: ...
+
     def numbers(self, name: str, allowed: tuple[float, ...] = ()) -> np.ndarray: ...
 
 
@@ -102,8 +104,15 @@ class _Evaluator:
             case _, ast.In() | ast.NotIn(), ast.List(elts=[_, *_] as options) | ast.Tuple(elts=[_, *_] as options):
                 among = _combine([self._compare(left, ast.Eq(), option) for option in options], decisive=True)
                 return among if isinstance(how, ast.In) else 1 - among
+            case ast.Constant(value=str(option)), ast.In() | ast.NotIn(), ast.Name() as name:
+                codes, lists = pd.factorize(self.table.labels(self._name(name)))
+                ticked = [
+                    columns.fold(option) in map(columns.fold, re.split("[,;]", re.sub(r"\.0$", "", str(one))))
+                    for one in lists
+                ]
+                return np.append(np.array(ticked, bool) == isinstance(how, ast.In), np.nan)[codes]
             case ast.Name() as name, _, ast.Constant(value=str(text)) if type(how) in _COMPARISONS:
-                return self._compare_text(self.table.column(self._name(name)), how, text)
+                return self._compare_text(self.table.labels(self._name(name)), how, text)
             case _ if type(how) in _COMPARISONS:
                 one, other = self.number(left), self.number(right)
                 return np.where(np.isnan(one) | np.isnan(other), np.nan, _COMPARISONS[type(how)](one, other))

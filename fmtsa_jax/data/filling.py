@@ -49,7 +49,7 @@ def expected(values: Terms, grid: Grid) -> Terms:
 
 
 def units(values: Terms, grid: Grid) -> tuple[Bool[np.ndarray, "row"], Float[np.ndarray, "person"]]:
-    """The rows at which the value may change (days or occasions, per person), and its persistence from one to the next."""
+    """The rows at which the value may change (days or occasions), and its persistence from one to the next."""
     daily = constant_within_days(values, grid)
     opens = ~daily[grid.person] | (grid.opens_day if daily.any() else True)
     per_unit, person = group_means(values, opens.cumsum() - 1), grid.person[opens]

@@ -28,6 +28,7 @@ class FileOptions:
     skip_rows: Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "skip_rows", columns.as_list(self.skip_rows))
         if self.decimal is not None:
             require_choice("decimal", self.decimal, (".", ","))
 

@@ -33,6 +33,7 @@ def lay_out(
         periods, names = _periods(table[period].take(rows), clock, rows)
         run[rows] = run[rows] * names + periods
     rows = _sorted_by(run, rows)
+    plausibility.check_late_beeps(clock, run[rows], rows)
     plausibility.check_day_numbers(clock, run[rows], rows)
     if ((np.diff(clock.times[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
         rows = _sorted_by(run, _sorted_by(clock.times, rows))

@@ -90,7 +90,7 @@ def observe(diary: Diary, name: str, as_levels: set[str]) -> tuple[Moderator, Fl
     if column.isna().all():
         raise InputError(f"The moderator {name!r} has no values.")
     if base in as_levels or _holds_categories(column):
-        codes, levels = _categories(column)
+        codes, levels = _categories(diary.labels(base))
         moderator = Moderator(name, base, lag, "categorical", levels)
         values = np.where(codes >= 0, codes == np.arange(1, len(levels))[:, None], np.nan)
     else:

@@ -48,6 +48,21 @@ def check_grid(clock: Clock, rows: np.ndarray, opens: np.ndarray, ticks: np.ndar
             )
 
 
+def check_late_beeps(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.ndarray, "kept"]) -> None:
+    """A last beep answered after midnight bears the next date, so sorting would move it to the end of that day."""
+    if not isinstance(clock, Beeps) or not clock.dated or clock.days is None:
+        return
+    same, days, beeps = np.diff(run) == 0, np.diff(clock.days[rows]), np.diff(clock.beeps[rows])
+    backward = same & (np.diff(clock.times[rows]) < 0)
+    late = backward[1:] & (days[1:] == 0) & same[:-1] & (days[:-1] == 1) & (beeps[:-1] > 0)
+    if len(rows) >= 8 and late.any() and late.sum() >= backward.sum() / 2:
+        raise InputError(
+            f"{columns.cell(clock.source, rows[late.argmax() + 1])}, but its beep number continues the day before: it "
+            "looks like an answer after midnight. Give it the date of the day that it ends or, with timestamps, pass "
+            "day_starts=4."
+        )
+
+
 def check_day_numbers(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.ndarray, "kept"]) -> None:
     """Day numbers that wrap or restart must not be sorted. `rows` are in the file's order within each run."""
     if not isinstance(clock, Beeps) or clock.dated or clock.days is None:
@@ -88,19 +103,22 @@ def missing_codes(values: Float[np.ndarray, "row"]) -> Bool[np.ndarray, "row"] |
         return None
     distinct = pd.unique(values[~np.isnan(values)])
     rest = distinct[~np.isin(distinct, _CODES)]
-    if len(rest) < 2:
-        return None
-    span, found = np.ptp(rest), []
-    for code in np.intersect1d(distinct, _CODES):
-        gap = max(rest.min() - code, code - rest.max())
-        if abs(code) < 10:  # a small negative number stands out only below a scale without negatives
-            odd = (
-                rest.min() >= 0
-                and (rest % 1 == 0).all()
-                and code + 1 not in distinct[distinct < 0]
-                and (code < -1 or span >= 50)
-            )
-        else:
-            odd = gap > span * (3 if 0 < code < 100 else 0.5) or (code < 0 <= rest.min())
-        found += [code] * bool(odd)
+    found = [code for code in np.intersect1d(distinct, _CODES) if len(rest) and _stands_out(code, rest, distinct)]
     return np.isin(values, found) if found else None
+
+
+def codes_among_labels(values: Float[np.ndarray, "row"]) -> Bool[np.ndarray, "row"] | None:
+    """The same for categories, among which 88 and 99 often mean "other". `values` is NaN for a word."""
+    coded = np.isin(values, _CODES[(_CODES < -7) | (_CODES > 100)])
+    return coded if coded.any() else None
+
+
+def _stands_out(code: float, rest: np.ndarray, distinct: np.ndarray) -> bool:
+    low, span, gap = rest.min(), np.ptp(rest), max(rest.min() - code, code - rest.max())
+    if len(rest) == 1:  # a box that is ticked, or else coded
+        return abs(code) > 100 * max(1, abs(low)) or (code < -9 and low >= 0)
+    if code == -1:  # which is also the end of many scales, or a value just below the rest
+        return low >= 0 and (span >= 10 or (low >= 1 and len(rest) > 2))
+    if -10 < code < 0 and ((distinct > code + 2) & (distinct < 0)).any() and gap < 0.75 * span:
+        return False
+    return code < 0 <= low or gap > span * (3 if 0 < code < 100 else 0.25 if code < 0 else 0.5)

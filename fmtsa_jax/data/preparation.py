@@ -1,6 +1,6 @@
 """Changes to a table's values: missing-value codes, columns that hold for a day or a person, and trends."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.grid import Grid, within
+from fmtsa_jax.data.gridded import Roles
 from fmtsa_jax.errors import InputError, listing
 from fmtsa_jax.text import count
 
@@ -36,12 +37,12 @@ def _first_beep(grid: Grid) -> np.ndarray:
 READY_MADE: dict[str, Callable[[Grid], np.ndarray]] = {"trend": _trend, "weekend": _weekend, "first_beep": _first_beep}
 
 
-def without_codes(table: pd.DataFrame, missing: Any, spared: Sequence[str], notes: list[str]) -> pd.DataFrame:
-    """Empties the cells that hold a code. One list serves all columns but the `spared`; a dict names its columns."""
+def without_codes(table: pd.DataFrame, missing: Any, roles: Roles, notes: list[str]) -> pd.DataFrame:
+    """Empties the cells that hold a code. One list serves all columns but the ids; a dict names its columns."""
     if isinstance(missing, Mapping):
         by_column = {columns.find(name, table.columns): codes for name, codes in missing.items()}
     else:
-        by_column = {name: missing for name in table.columns if name not in spared}
+        by_column = {name: missing for name in table.columns if name != roles.person}
     table, emptied = table.copy(deep=False), 0
     for position, (name, column) in enumerate(table.items()):
         codes = pd.Series(columns.as_list(by_column.get(name)), dtype=object)
@@ -50,6 +51,14 @@ def without_codes(table: pd.DataFrame, missing: Any, spared: Sequence[str], note
         coded = np.isin(columns.try_numbers(column), columns.try_numbers(codes.astype("str")))
         if not columns.is_numeric(column):
             coded |= column.astype("str").str.lower().isin(codes.astype("str").str.strip().str.lower()).to_numpy()
+        if (
+            name in roles
+            and columns.is_numeric(column)
+            and not isinstance(missing, Mapping)
+            and (column.notna() & ~coded).any()
+        ):
+            values = columns.try_numbers(column)  # day 99 among days 1 to 120 is a day
+            coded &= (values < np.nanmin(values[~coded]) - 1) | (values > np.nanmax(values[~coded]) + 1)
         if coded.any():
             table.isetitem(position, cells.clean(column.mask(coded), None))
             emptied += int(coded.sum())

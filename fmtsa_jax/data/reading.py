@@ -1,5 +1,6 @@
 """Turns a frame, a file, or several files into one table whose index holds the row numbers that messages quote."""
 
+import difflib
 import glob
 import os
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import pandas as pd
 
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, find_header
-from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.errors import InputError, listing, suggestion
 from fmtsa_jax.text import Aside, count
 
 MOST_BYTES = 2 * 10**9
@@ -125,7 +126,9 @@ def _finished(table: pd.DataFrame, decimal: str | None, options: FileOptions, no
     table = table.set_axis([name.strip() for name in table.columns], axis=1)
     for position, name in enumerate(table.columns):
         if options.person is None or columns.fold(name) != columns.fold(options.person):
-            table.isetitem(position, cells.clean(table.iloc[:, position], decimal or options.decimal))
+            table.isetitem(
+                position, cells.clean(table.iloc[:, position], decimal or options.decimal, options.decimal is not None)
+            )
     filled = table.notna().any(axis=1)
     if not filled.all():
         notes.append(Aside(f"Skipped {count(int((~filled).sum()), 'empty row')}."))
@@ -149,7 +152,11 @@ def _combine(paths: list[Path], options: FileOptions, notes: list[str]) -> tuple
         for name in options.wanted:
             if columns.fold(name) not in map(columns.fold, table.columns) and (has_ids or name != options.person):
                 raise InputError(f"{file} has no column {name!r}. {suggestion(name, table.columns)}")
-    combined = pd.concat(tables)
+    if empty := [file for file, table in tables.items() if table.empty]:
+        notes.append(f"No rows in {listing(empty)}.")
+    if not has_ids and options.person and difflib.get_close_matches(columns.fold(options.person), spelling):
+        columns.find(options.person, spelling.values())  # a slip of the keys, not a wish to name people after files
+    combined = pd.concat({file: table for file, table in tables.items() if file not in empty} or tables)
     if has_ids:
         assert options.person is not None
         return combined, options.person

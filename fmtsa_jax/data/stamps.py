@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float
 
-from fmtsa_jax.data import columns, dates
+from fmtsa_jax.data import columns, dates, spellings
 from fmtsa_jax.errors import InputError, suggestion
 from fmtsa_jax.text import Aside, count
 
@@ -30,6 +30,14 @@ _COUNTS = [
 ]
 
 
+class Calendar(NamedTuple):
+    """The arguments of `Diary` that say how to read dates and times."""
+
+    timezone: str | None = None
+    date_order: str | None = None
+    day_starts: float = 0
+
+
 class Stamps(NamedTuple):
     """`instant` measures elapsed time. `local` is what the clock on the wall showed, which decides the day."""
 
@@ -44,16 +52,32 @@ class _Written(NamedTuple):
     offset: Float[np.ndarray, "row"]
 
 
-def read(
-    parts: list[pd.Series], person: np.ndarray, timezone: str | None, order: str | None, notes: list[str]
-) -> Stamps:
-    """`parts` is one column of timestamps, or a column of dates and a column of times of day."""
-    zone = _zone(timezone)
+def read(parts: list[pd.Series], person: np.ndarray, calendar: Calendar, notes: list[str]) -> Stamps:
+    """`parts` is one column of timestamps, or a column of days and a column of times of day."""
+    instant, local = _read(parts, person, calendar, notes)
+    if not calendar.day_starts:
+        return Stamps(instant, local)
+    if not np.nan_to_num(local % DAY).any():
+        raise InputError(f"day_starts= needs times of day, and {parts[0].name!r} has only dates.")
+    return Stamps(instant, local - 3600 * calendar.day_starts)
+
+
+def holds_dates(column: pd.Series) -> bool:
+    if not columns.is_numeric(column):
+        return not columns.holds_numbers(column)
+    # No study has a 30,000th day: such numbers are spreadsheet dates, dates like 20240331, or Unix times.
+    return bool(column.notna().any() and column.min() >= 30_000)
+
+
+def _read(parts: list[pd.Series], person: np.ndarray, calendar: Calendar, notes: list[str]) -> Stamps:
+    zone = _zone(calendar.timezone)
     if len(parts) == 1:
-        clock, offset = _written(parts[0], zone, order)
+        clock, offset = _written(parts[0], zone, calendar.date_order)
     else:
+        if zone is not None and not holds_dates(parts[0]):
+            raise InputError(f"timezone= needs dates, and {parts[0].name!r} holds day numbers.")
         time, offset = _time_of_day(parts[1], zone)
-        clock = days(parts[0], timezone, order) * DAY + time
+        clock = days(parts[0], calendar._replace(day_starts=0)) * DAY + time
     bare = np.isnan(offset) & ~np.isnan(clock)
     if zone is None:
         if bare.any() and not np.isnan(offset).all():
@@ -69,11 +93,13 @@ def read(
     return Stamps(instant, local)
 
 
-def days(column: pd.Series, timezone: str | None, order: str | None) -> Float[np.ndarray, "row"]:
-    """The calendar days of dates or timestamps, counted from 1970."""
+def days(column: pd.Series, calendar: Calendar) -> Float[np.ndarray, "row"]:
+    """Day numbers as they are; or the days of dates or timestamps, counted from 1970."""
+    if not holds_dates(column):
+        return columns.whole_numbers(column)
     codes = pd.factorize(column, use_na_sentinel=False)[0]
     first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))  # each distinct value is read once
-    return np.floor(read([column.take(first)], np.zeros(len(first)), timezone, order, []).local / DAY)[codes]
+    return np.floor(read([column.take(first)], np.zeros(len(first)), calendar, []).local / DAY)[codes]
 
 
 def _written(column: pd.Series, zone: zoneinfo.ZoneInfo | None, order: str | None) -> _Written:
@@ -82,6 +108,10 @@ def _written(column: pd.Series, zone: zoneinfo.ZoneInfo | None, order: str | Non
         index = pd.DatetimeIndex(column)
         clock = _seconds(index.tz_localize(None))
         return _Written(clock, no_offset if index.tz is None else clock - _seconds(index.tz_convert(None)))
+    if columns.is_numeric(column) and any(
+        column.dropna().between(19_900_101 * size, 20_991_232 * size).all() for size in (10**4, 10**6)
+    ):
+        column = column.astype("Int64").astype("str")  # 202403311430, not milliseconds in 1976
     if columns.is_numeric(column):
         values = columns.numbers(column)
         if (compact := dates.compact_dates(values)) is not None:
@@ -119,7 +149,7 @@ def _split(column: pd.Series, zone: zoneinfo.ZoneInfo | None) -> tuple[pd.Series
 
     The texts on either side of the first colon take few distinct values, so only those are parsed.
     """
-    texts = pa.array(column.astype("str").fillna(""), pa.large_string())
+    texts = pa.array(spellings.regularised(column.astype("str")).fillna(""), pa.large_string())
     nothing, colon = (pa.scalar(text, pa.large_string()) for text in ("", ":"))
     halves = pc.split_pattern(pc.binary_join_element_wise(texts, nothing, colon), ":", max_splits=1)
     (heads, before), (tails, after) = (pd.factorize(pc.list_element(halves, half).to_pandas()) for half in (0, 1))
@@ -153,7 +183,7 @@ def _groups(texts: pd.Index, pattern: str) -> pd.DataFrame:
 
 def _offset(name: str, zone: zoneinfo.ZoneInfo | None) -> float:
     """Seconds ahead of UTC: NaN if `name` is empty, and infinite if it does not say."""
-    if not name:
+    if not name or (zone is not None and name.strip("[]()") == zone.key):
         return np.nan
     if name.upper() in ("Z", "UTC", "GMT"):
         return 0

@@ -101,9 +101,8 @@ class Layout:
                     taken.append((place, label.half + 1 + 1j))
                     picture.weights.append(label._replace(position=place))
                     break
-            picture.edges.append(
-                Edge(*(_with_head(curve, width) if network.directed else (curve, None)), width, colour, clear)
-            )
+            line, head = _with_head(curve, width) if network.directed else (curve, None)
+            picture.edges.append(Edge(line, head, width, colour, clear))
         return picture
 
     def _shown(self, network: Network) -> Iterator[tuple[int, int]]:

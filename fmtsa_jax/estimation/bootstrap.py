@@ -53,4 +53,5 @@ def bootstrap(
         usable = (np.isfinite(results).mean(0) >= LEAST_SHARE) & (np.fmax.reduce(results) > np.fmin.reduce(results))
         summaries[:, some] = np.where(usable, found, np.nan)
     copies_per_refit = max(1, len(people) * fitted.pooled)
-    return Bootstrapped(*summaries, failed // copies_per_refit, count * len(people) // copies_per_refit)
+    error, lower, upper = summaries
+    return Bootstrapped(error, lower, upper, failed // copies_per_refit, count * len(people) // copies_per_refit)

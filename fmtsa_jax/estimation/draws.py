@@ -18,7 +18,7 @@ def person_seeds(people: Iterable[object], seed: int) -> Seeds:
 
 
 def numbered(seeds: Seeds, number: Int[np.ndarray, "person"]) -> Seeds:
-    """The seeds of these repetitions. Both generators in use scramble their seeds, so neighbouring ones are unrelated."""
+    """The seeds of these repetitions. The generators scramble their seeds, so neighbouring ones are unrelated."""
     return seeds + np.stack([0 * number, number + 1], 1).astype(np.uint32)
 
 

@@ -89,7 +89,7 @@ class Model(Protocol):
         """From reported values to those for columns divided by these SDs."""
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
-        """The `"network"`, `"standardised"` network, `"implied"` moments or impulse `"response"` at these covariates."""
+        """The `"network"`, `"standardised"` network, `"implied"` moments or `"response"` at these covariates."""
 
     def obstacle_to_nesting(self, wider: "Model") -> str | None:
         """Why this model is not a special case of `wider`, or None if it is."""

@@ -111,7 +111,7 @@ def _follow_path(
 
 
 def _lasso(batch: Batch, search: Search, penalty: Float[np.ndarray, "row free"]) -> Search:
-    """With its sign fixed, a penalised coordinate is one with a bound at zero and a linear term. The signs are iterated."""
+    """With its sign fixed, a penalised coordinate has a bound at zero and a linear term. The signs are iterated."""
     rows = np.arange(len(penalty))
     for _ in range(4):
         now, cost = search[rows], penalty[rows]

@@ -38,7 +38,7 @@ def combine(
     errors: Float[np.ndarray, "imputation ..."],
     df_complete: float | None = None,
 ) -> Combined:
-    """With `df_complete`, the degrees of freedom are Barnard and Rubin's (1999)."""
+    """With `df_complete`, the degrees of freedom are Barnard and Rubin's."""
     used = np.isfinite(values)
     count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
     estimate = np.where(used, values, 0).sum(0) / count
@@ -58,7 +58,7 @@ def joint_test(
     cov: Float[np.ndarray, "imputation ... k k"],
     df_complete: float | None = None,
 ) -> JointTest:
-    """The D1 test of all k values being zero (Li, Raghunathan and Rubin, 1991), with Reiter's (2007) small-sample df."""
+    """The D1 test of all k values being zero (Li, Raghunathan and Rubin), with Reiter's small-sample df."""
     k, used = values.shape[-1], np.isfinite(values).all(-1)
     count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
     mean = np.where(used[..., None], values, 0).sum(0) / count[..., None]
@@ -106,9 +106,8 @@ def combine_estimates(table: ParameterTable, imputations: Sequence[Estimates]) -
     telling = np.where(enough & ~used[telling, everyone], used.argmax(0), telling)
     result.status[:], result.message[:] = status[telling, everyone], message[telling, everyone]
     for person in np.flatnonzero((count > 0) & (count < len(used))):
-        result.message[person] = (
-            f"{len(used) - count[person]} of {len(used)} imputations could not be fitted. {result.message[person]}".strip()
-        )
+        lost = f"{len(used) - count[person]} of {len(used)} imputations could not be fitted."
+        result.message[person] = f"{lost} {result.message[person]}".strip()
     return result
 
 

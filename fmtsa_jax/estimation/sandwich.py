@@ -35,6 +35,6 @@ def robust(fitted: Fitted, progress: bool) -> Estimates:
         own = fitted.model.table.personal_count
         meat[:, :own, own:] = meat[:, own:, :own] = 0
         meat[:, own:, own:] = totals[:, own:].T @ totals[:, own:] * len(people) / (len(people) - 1)
-    usable = np.isfinite(meat).all((1, 2))[:, None, None]
-    eigenvalues, vectors = np.linalg.eigh(np.where(usable, meat, 0))
+    meat[~np.isfinite(meat).all((1, 2))] = 0
+    eigenvalues, vectors = np.linalg.eigh(meat)
     return replace(estimates, root=estimates.root @ (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]))

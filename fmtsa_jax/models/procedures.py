@@ -32,7 +32,7 @@ def select_moderation(model: ModeratedVAR, diary: Diary, *, gamma: float = 1.0, 
     if not (candidates := bound.table.is_slope[bound.table.leaders]).any():
         raise InputError("The model has no free moderation effect to select.")
     estimates, selection = penalised.select(bound, sample.series, candidates, gamma, progress)
-    note = f"Moderation effects were selected along a lasso path by the extended BIC (gamma {gamma:g}), and refitted without a penalty."
+    note = f"Moderation effects were selected by the lasso and the extended BIC (gamma {gamma:g}), then refitted."
     return fitting.announced(Fit(bound, sample.noting(note), estimates, False, selection=selection))
 
 
@@ -62,7 +62,8 @@ def fill_sensitivity(
 def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, progress: bool = True) -> pd.DataFrame:
     """One-step errors on each person's last answers, of models fitted to the earlier ones.
 
-    The rivals are the same VAR without moderators and an AR(1) of each variable. `relative` is the RMSE over the AR(1)'s.
+    The rivals are the same VAR without moderators and an AR(1) of each variable.
+    `relative` is the RMSE over the AR(1)'s.
     """
     if not isinstance(holdout, Real) or not 0 < holdout < 1:
         raise InputError(f"holdout={holdout!r} must lie between 0 and 1.")

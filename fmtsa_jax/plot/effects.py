@@ -110,7 +110,7 @@ def _intervals(axes: Axes, table: pd.DataFrame, sideways: bool) -> None:
         y,
         s=6 if thin else 20,
         facecolors=np.where(colours == GREY, "white", colours),
-        edgecolors=colours,
+        edgecolors=list(colours),
         linewidths=0.8,
         zorder=3,
     )

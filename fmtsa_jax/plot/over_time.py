@@ -62,7 +62,7 @@ def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.
 
 @styled
 def residuals(fit: Fit, person: Any = None, *, lags: int = 10) -> np.ndarray:
-    """For each variable, the standardised one-step residuals over time, their autocorrelations, and a normal Q-Q plot."""
+    """Each variable's standardised one-step residuals: over time, by autocorrelation and in a normal Q-Q plot."""
     require_count("lags", lags, 1, 1000)
     people, names = chosen_people(fit, person, several=False), fit.model.variables
     data, values = fit.sample.series.take(people), diagnostics.one_step(fit, people)["residual"]
@@ -113,8 +113,12 @@ def _coloured_points(
     else:
         keys = []
         for index, level in enumerate(moderator.levels):
-            at_level = (moderator.encode(level) == values.T).all(1)
-            look = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "linewidths": 0}
+            at_level = np.equal(values.T, moderator.encode(level)).all(1)
+            look: dict[str, Any] = {
+                "color": COLOURS[index % len(COLOURS)],
+                "marker": _MARKERS[index % len(_MARKERS)],
+                "linewidths": 0,
+            }
             keys.append(
                 axes.scatter(occasions[at_level], answers[at_level], s=13, label=title(moderator.name, level), **look)
             )

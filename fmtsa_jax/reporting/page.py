@@ -94,11 +94,8 @@ class _Content:
 
         usable = len(self.fitted) > 0
         self.layout = shapes.Layout(fit.model.variables)
-        self.networks = [
-            Networks(fit, name, level=self.level)
-            for name in [one.name for one in sample.moderators] or [None]
-            if usable
-        ]
+        names: list[str | None] = [moderator.name for moderator in sample.moderators]
+        self.networks = [Networks(fit, name, level=self.level) for name in names or [None] if usable]
         self.tests = fit.test() if usable and fit.selection is None and (table.source[rows] >= 0).any() else None
         self.diagnostics = fit.diagnostics() if usable and sample.has_data else None
         self.methods = sentences.methods(

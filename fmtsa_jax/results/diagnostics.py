@@ -68,7 +68,7 @@ def tests(fit: "Fit", lags: int) -> pd.DataFrame:
 def autocorrelations(
     values: Float[np.ndarray, "item row"], series: Series, lags: int
 ) -> Float[np.ndarray, "2 lag item person"]:
-    """The correlations of values that lie 1 to `lags` occasions apart with no break between, and their numbers of pairs."""
+    """Correlations of values 1 to `lags` occasions apart with no break between, and their numbers of pairs."""
     people, position = series.people, position_in_run(series.begins)
     mean, sd = people.moments(values)
     with np.errstate(all="ignore"):

@@ -28,14 +28,10 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
         raise InputError("The model has no free moderation effect to test.")
     df = np.broadcast_to([len(rows) for rows in sets.values()], (len(fit.sample.people), len(sets)))
     if fit.imputations:
+        blocks = ([_block(one.estimates, rows) for one in fit.imputations] for rows in sets.values())
         pooled = [
-            rubin.joint_test(
-                *(
-                    np.stack(part)
-                    for part in zip(*(_block(one.estimates, rows) for one in fit.imputations), strict=True)
-                )
-            )
-            for rows in sets.values()
+            rubin.joint_test(np.stack([values for values, _ in each]), np.stack([cov for _, cov in each]))
+            for each in blocks
         ]
         statistic, denominator, p = (
             np.stack([getattr(test, name) for test in pooled], 1) for name in ("statistic", "df_denominator", "p")

@@ -140,7 +140,7 @@ class Sample:
             series.occasions_answered(),
             np.nan_to_num(series.answers.take(counted, axis=1)[order], nan=np.inf) + 0.0,
         ):
-            digest.update(np.ascontiguousarray(part, "<f8"))
+            digest.update(part.astype("<f8").tobytes())
         return Overview(answers, covariates, attendance, digest.hexdigest())
 
     @cached_property

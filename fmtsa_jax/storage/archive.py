@@ -24,7 +24,7 @@ def save(fit: Fit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
     """Writes a fit that `load` restores whole.
 
     **The file holds the participants' answers** on the model's variables and moderators, unless `data=False`.
-    Without them it still has ids, estimates and each person's summary statistics, and gives tables, networks and reports.
+    Without them it still has ids, estimates and each person's summary statistics, and gives tables and reports.
     """
     target = Path(path)
     check_target(target)

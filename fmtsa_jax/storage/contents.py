@@ -1,4 +1,4 @@
-"""A fit as plain data and arrays, and back. The names written here are the format: change them only with a migration."""
+"""A fit as plain data and arrays, and back. These names are the format: change them only with a migration."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace

@@ -132,8 +132,11 @@ def _copies(values: np.ndarray, groups: Ragged, names: Sequence[str], kind: str)
     for person, weights in zip(
         np.flatnonzero(usable)[eigenvalues[:, 0] < _COPY], vectors[eigenvalues[:, 0] < _COPY, :, 0], strict=True
     ):
+        aside = " If they are levels of one moderator, its first level never occurs here." * (kind == "moderators")
         involved = listing(repr(name) for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3)
         yield (
             person,
-            Failure(NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out."),
+            Failure(
+                NOT_IDENTIFIED, f"One of the {kind} {involved} is a copy or a sum of the rest. Leave it out.{aside}"
+            ),
         )

@@ -79,8 +79,11 @@ class ModeratedVAR:
         if isinstance(self.fill, Mapping):
             store("fill", {self._moderator(key): rule for key, rule in self.fill.items()})
         store("categorical", tuple(map(self._moderator, self.categorical)))
+        if not isinstance(self.fixed, Mapping):
+            raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
         store("fixed", dict(self.fixed))
-        store("equal", tuple(map(_names, self.equal)))
+        groups = columns.as_list(self.equal)
+        store("equal", tuple(map(_names, [groups] if any(isinstance(group, str) for group in groups) else groups)))
         store("initial", _initial(self.initial, len(self.variables)))
 
     def fit(
@@ -100,12 +103,12 @@ class ModeratedVAR:
         """
         require_count("imputations", imputations, 2, 1000)
         fits = []
-        for version in diary if isinstance(diary, list | tuple) else [diary]:
+        for version in diary if isinstance(diary, Sequence) else [diary]:
             bound, sample = self.bind(version)
             fit = Fit(bound, sample, fitting.estimate(bound, sample.series, pooled, progress), pooled)
             gaps = [found for name in self.imputed() if (found := sample.gaps(sample.moderator(name)))]
             fits.append(fitting.with_imputations(fit, gaps, imputations, seed, progress) if gaps else fit)
-        return fitting.announced(pool(fits) if isinstance(diary, list | tuple) else fits[0])
+        return fitting.announced(pool(fits) if isinstance(diary, Sequence) else fits[0])
 
     def simulate(
         self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0

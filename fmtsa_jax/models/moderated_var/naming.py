@@ -8,6 +8,7 @@ from numbers import Real
 import numpy as np
 from jaxtyping import Bool, Int
 
+from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, suggestion
 from fmtsa_jax.estimation.parameters import Label, ParameterTable
@@ -50,10 +51,18 @@ def moderated_cells(
 ) -> Bool[np.ndarray, "term cell"]:
     """Which cells exist for the base and for each moderator term."""
     names = Names([label for label in labels if label.block != "error"])
+    levels = [columns.fold(label.outcome) for label in labels if label.block in ("mean", "intercept")]
     rows = [np.ones(len(labels), bool)]
     for moderator in moderators:
         chosen = moderate.get(moderator.name, BLOCKS) if isinstance(moderate, Mapping) else moderate
+        if moderator.name == "first_beep" and tuple(chosen) == BLOCKS:  # hardly anything carries over into a morning
+            chosen = ("mean", "innovation")
         mask = np.isin(np.arange(len(labels)), [cell for name in chosen for cell in names[name]])
+        if columns.fold(moderator.column) in levels and mask[: len(levels)].any():
+            raise InputError(
+                f"{moderator.name!r} is one of the variables, so its effect on the means is a lagged effect already. "
+                "Let it act on the rest with moderate=['lag', 'innovation']."
+            )
         rows += [mask] * len(moderator.terms)
     return np.array(rows)
 

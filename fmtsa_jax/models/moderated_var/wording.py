@@ -7,11 +7,11 @@ if TYPE_CHECKING:
 
 _FORMS = {
     "mean": "The means were estimated directly, so a moderator's effect on a mean holds at its own occasion only.",
-    "intercept": "The model had intercepts, so a moderator's effect on a level carries over through the lagged effects.",
+    "intercept": "The model had intercepts, so a moderator's effect on a level carries over through the lags.",
 }
 _LINKS = {
     "linear": "Innovation variances and covariances were linear in the moderators.",
-    "log": "The logarithms of the innovation SDs, and transformed innovation correlations, were linear in the moderators.",
+    "log": "The innovations' log SDs and transformed correlations were linear in the moderators.",
 }
 _STARTS = {
     "data": "The state before the first occasion had the covariance of the data.",
@@ -23,18 +23,17 @@ _STARTS = {
 def description(options: "ModeratedVAR", link: str) -> str:
     error = ", with measurement error" if options.measurement_error else ""
     moderation = f"moderated by {', '.join(options.moderators)}" if options.moderators else "unmoderated"
-    return f"VAR({options.lags}) of {', '.join(options.variables)}, {moderation}; {options.form} form, {link} innovation link{error}."
+    kind = f"{options.form} form, {link} innovation link{error}"
+    return f"VAR({options.lags}) of {', '.join(options.variables)}, {moderation}; {kind}."
 
 
 def methods(options: "ModeratedVAR", link: str, moderated: list[str], has_breaks: bool) -> str:
     nouns = {"level": f"{options.form}s", "lag": "lagged effects", "innovation": "innovation (co)variances"}
     sentences = [f"We fitted a vector autoregression of order {options.lags} to {', '.join(options.variables)}."]
     if moderated:
-        sentences += [
-            f"The moderators ({', '.join(options.moderators)}) could act on the "
-            f"{' and the '.join(nouns[block] for block in moderated)}{', and continuous ones were centred within persons' * options.center}.",
-            _FORMS[options.form],
-        ]
+        targets = " and the ".join(nouns[block] for block in moderated)
+        sentences.append(f"The moderators ({', '.join(options.moderators)}) could act on the {targets}.")
+        sentences += ["Continuous ones were centred within persons."] * options.center + [_FORMS[options.form]]
     if "innovation" in moderated:
         sentences.append(_LINKS[link])
     if options.measurement_error:
