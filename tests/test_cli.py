@@ -109,3 +109,21 @@ def test_a_failed_write_leaves_the_old_file_whole(file, tmp_path, monkeypatch, c
     monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
     assert run(file, "--out", tmp_path) == 2
     assert (tmp_path / "estimates.csv").read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_saved_fit_gives_its_report_later(file, tmp_path, capsys):
+    assert (
+        run(file, "--moderators", "x", "--ci", "profile", "--out", tmp_path / "out", "--save", tmp_path / "fit.zip")
+        == 0
+    )
+    assert "WITH the participants' answers" in capsys.readouterr().out
+    assert main(["report", str(tmp_path / "fit.zip"), "--ci", "profile", "--out", str(tmp_path / "again.html")]) == 0
+    assert (tmp_path / "again.html").read_bytes() == (tmp_path / "out/report.html").read_bytes()
+    assert main(["report", str(file)]) == 2
+
+
+def test_selection_from_the_command(file, tmp_path):
+    assert run(file, "--moderators", "x", "z", "--select", "--no-report", "--out", tmp_path / "out") == 0
+    table = pd.read_csv(tmp_path / "out/estimates.csv")
+    assert set(table.query("selected")["moderator"]) == {"x"} and table["p"].isna().all()
+    assert not (tmp_path / "out/report.html").exists()

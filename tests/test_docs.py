@@ -21,6 +21,7 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.chdir(tmp_path)
     fm.example_diary(people=2, days=40).to_frame().dropna().to_csv("ema.csv", index=False)
     names = {}
