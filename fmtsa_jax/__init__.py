@@ -8,12 +8,22 @@ from fmtsa_jax.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from fmtsa_jax import engine, plot
     from fmtsa_jax.data import Diary
-    from fmtsa_jax.models import ModeratedVAR, example_diary, fill_sensitivity, forecast_error, select_moderation
+    from fmtsa_jax.models import (
+        CausalFit,
+        CausalModel,
+        ModeratedVAR,
+        example_diary,
+        fill_sensitivity,
+        forecast_error,
+        select_moderation,
+    )
     from fmtsa_jax.reporting import report
     from fmtsa_jax.results import Fit, adjust, compare, pool, pool_estimates, pool_test
     from fmtsa_jax.storage import load, save
 
 __all__ = [
+    "CausalFit",
+    "CausalModel",
     "Diary",
     "Fit",
     "FitWarning",
@@ -38,7 +48,15 @@ __all__ = [
 # Imported on first use, so that `fmtsa --help` does not wait for JAX and pandas.
 _LAYERS = {
     "data": ["Diary"],
-    "models": ["ModeratedVAR", "example_diary", "fill_sensitivity", "forecast_error", "select_moderation"],
+    "models": [
+        "CausalFit",
+        "CausalModel",
+        "ModeratedVAR",
+        "example_diary",
+        "fill_sensitivity",
+        "forecast_error",
+        "select_moderation",
+    ],
     "reporting": ["report"],
     "results": ["Fit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
     "storage": ["load", "save"],

@@ -112,7 +112,11 @@ def test_given_imputations_are_pooled_by_rubins_rules():
     columns = ["estimate", "se", "lower", "upper", "p", "df", "fmi"]
     assert_allclose(pooled.tidy()[columns], fm.pool_estimates(values, roots @ roots.mT)[columns])
     assert_allclose(np.linalg.norm(pooled.estimates.root[0], axis=1), pooled.tidy()["se"])
-    assert pooled.test()["p"].iloc[-1] == pytest.approx(fm.pool_test(values[:, 9:], (roots @ roots.mT)[:, 9:, 9:])["p"])
+    assert pooled.test()["p"].iloc[-1] == pytest.approx(
+        fm.pool_test(values[:, 9:], (roots @ roots.mT)[:, 9:, 9:], df_complete=singles[0].glance()["n_obs"][0] - 18)[
+            "p"
+        ]
+    )
     compared = fm.compare(fm.ModeratedVAR(AB).fit(diaries[0]), fm.pool(singles)).iloc[1]
     assert compared["aic"] == pytest.approx(np.mean([fit.glance()["aic"][0] for fit in singles])) and np.isnan(
         compared["p"]

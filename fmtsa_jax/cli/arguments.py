@@ -93,9 +93,31 @@ TABLE_FLAGS: Flags = {
     "draws": {"type": int, "metavar": "N", "help": "of the bootstrap (default 1000)"},
     **SEED_FLAGS,
 }
+CAUSAL_FLAGS: Flags = {
+    "outcome": {**_COLUMN, "required": True},
+    "exposures": {
+        **_MANY,
+        **_COLUMN,
+        "required": True,
+        "help": "'work[-1]' for one that is reported after the outcome",
+    },
+    "covariates": {**_MANY, **_COLUMN, "help": "time-varying confounders"},
+    "lags": {"type": int, "metavar": "N", "help": "how far back each equation looks (default 1)"},
+    "coefficients": {
+        **_MANY,
+        "metavar": "KIND",
+        "help": "auto (default) or constant; or such as 'mood: intercept=random_walk' 'mood: texts=516,641'",
+    },
+    "interactions": {**_MANY, "metavar": "EXPOSURE:COVARIATE"},
+}
+EFFECT_FLAGS: Flags = {
+    "level": TABLE_FLAGS["level"],
+    "draws": {"type": int, "metavar": "N", "help": "of coefficient paths, for the intervals (default 1000)"},
+    **SEED_FLAGS,
+}
 REPORT_FLAGS: Flags = {
     "title": {"metavar": "TEXT"},
-    "people": {**_MANY, "metavar": "ID", "help": "who gets a section of their own (default: the first 250)"},
+    "people": {**_MANY, "metavar": "ID", "help": "who gets a section of their own (default: the first ones)"},
 }
 
 
@@ -129,16 +151,21 @@ def build_parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--select", action="store_true", help="choose each person's moderation effects by lasso and EBIC"
     )
-    results = _add(fit, "the results", TABLE_FLAGS)
-    results.add_argument("--out", type=Path, metavar="DIR", help="write estimates.csv, fits.csv and report.html there")
-    results.add_argument("--no-report", action="store_true", help="write only the tables")
-    results.add_argument(
-        "--save", type=Path, metavar="FILE", help="save the fit; the file holds the participants' answers"
+    _add_results(fit, TABLE_FLAGS)
+
+    causal = commands.add_parser("causal", help="estimate each person's time-varying causal effects")
+    _add_diary(causal)
+    model = _add(causal, "the model", CAUSAL_FLAGS)
+    model.add_argument(
+        "--impute", type=int, nargs="?", const=10, metavar="N", help="impute outcomes and covariates N (10) times"
     )
-    results.add_argument("--no-data", action="store_true", help="save it without the answers")
+    model.add_argument(
+        "--q", type=int, nargs="+", default=[1], metavar="N", help="for direct, lag and total effects (default 1)"
+    )
+    _add_results(causal, EFFECT_FLAGS)
 
     report = commands.add_parser("report", help="write the HTML report of a saved fit")
-    report.add_argument("file", type=Path, help="from 'fmtsa fit --save' or fm.save")
+    report.add_argument("file", type=Path, help="from --save or fm.save")
     report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html")
     _add(report, "the page", {**REPORT_FLAGS, **TABLE_FLAGS})
     return parser
@@ -151,7 +178,7 @@ def given(arguments: argparse.Namespace, flags: Flags) -> dict[str, Any]:
 
 def as_flags(message: str) -> str:
     """Rewrites the library's advice, such as `pooled=True` or `missing=[-99]`, in the command's terms."""
-    flags = {**DIARY_FLAGS, **MODEL_FLAGS, **FIT_FLAGS, **TABLE_FLAGS}
+    flags = {**DIARY_FLAGS, **MODEL_FLAGS, **CAUSAL_FLAGS, **FIT_FLAGS, **TABLE_FLAGS}
 
     def rewrite(match: re.Match[str]) -> str:
         flag, value = _flag(match[1]), match[2] or ""
@@ -159,7 +186,7 @@ def as_flags(message: str) -> str:
             return f"--no-{flag[2:]}" if match[1] == "check_codes" else f"no {flag}"
         return flag if value in ("", "True") else f"{flag} {value.strip('[]').replace(', ', ' ')}"
 
-    message = message.replace("daily()", "--daily")
+    message = message.replace("daily()", "--daily").replace("missing='drop'", "no --impute")
     return re.sub(
         rf"(?<![\w'])({'|'.join(flags)})=(\[[^\]]*\]|'[^']*'|-?\d+(?:\.\d+)?|True|False)?(?![\w=])", rewrite, message
     )
@@ -174,6 +201,16 @@ def _add_diary(parser: argparse.ArgumentParser) -> None:
     _add(parser, "who and when", TIME_FLAGS)
     _add(parser, "the file", FILE_FLAGS)
     _add(parser, "preparation, in this order", PREPARATION_FLAGS)
+
+
+def _add_results(parser: argparse.ArgumentParser, flags: Flags) -> None:
+    results = _add(parser, "the results", flags)
+    results.add_argument("--out", type=Path, metavar="DIR", help="write the tables and report.html there")
+    results.add_argument("--no-report", action="store_true", help="write only the tables")
+    results.add_argument(
+        "--save", type=Path, metavar="FILE", help="save the fit; the file holds the participants' answers"
+    )
+    results.add_argument("--no-data", action="store_true", help="save it without the answers")
 
 
 def _add(parser: argparse.ArgumentParser, title: str, flags: Flags) -> argparse._ArgumentGroup:

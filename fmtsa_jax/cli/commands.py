@@ -7,7 +7,9 @@ from typing import Any
 import fmtsa_jax as fm
 from fmtsa_jax.cli import files
 from fmtsa_jax.cli.arguments import (
+    CAUSAL_FLAGS,
     DIARY_FLAGS,
+    EFFECT_FLAGS,
     FIT_FLAGS,
     MODEL_FLAGS,
     REPORT_FLAGS,
@@ -22,6 +24,7 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.text import Summary
 
 _RESULTS = ("estimates.csv", "fits.csv")
+_CAUSAL_RESULTS = (*_RESULTS, "coefficients.csv", "change_points.csv", "effects.csv")
 _REPORT = "report.html"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
@@ -60,12 +63,29 @@ def fit(arguments: Namespace) -> str:
         check_target(arguments.save)
     diary = _diary(arguments, (*_RESULTS, _REPORT))
     fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
-    text = _deliver(fitted, arguments.out, not arguments.no_report, intervals)
-    if arguments.save is None:
-        return text
-    fm.save(fitted, arguments.save, data=not arguments.no_data)
-    holding = "without" if arguments.no_data else "WITH"
-    return f"{text}\nSaved the fit to {arguments.save}, {holding} the participants' answers."
+    return _deliver(fitted, arguments.out, not arguments.no_report, intervals) + _save(fitted, arguments)
+
+
+def causal(arguments: Namespace) -> str:
+    from fmtsa_jax.models.causal import summary
+    from fmtsa_jax.storage.archive import check_target
+
+    intervals, options = given(arguments, EFFECT_FLAGS), given(arguments, CAUSAL_FLAGS)
+    options["interactions"] = [pair.split(":") for pair in options.get("interactions", [])]
+    if "coefficients" in options:
+        options["coefficients"] = _kinds(options["coefficients"])
+    model = fm.CausalModel(**options, missing="drop" if arguments.impute is None else "impute")
+    if arguments.save is not None:
+        check_target(arguments.save)
+    imputing = {} if arguments.impute is None else {"imputations": arguments.impute, **given(arguments, SEED_FLAGS)}
+    fitted = model.fit(_diary(arguments, (*_CAUSAL_RESULTS, _REPORT)), **imputing)
+    text = _in_flags(fitted.summary())
+    if arguments.out is not None:
+        level = {name: value for name, value in intervals.items() if name == "level"}
+        tables = [fitted.tidy(**level), fitted.glance(), fitted.coefficients(**level), fitted.change_points(**level)]
+        text += _write(arguments.out, _CAUSAL_RESULTS, [*tables, summary.all_effects(fitted, arguments.q, intervals)])
+        text += "" if arguments.no_report else _report(fitted, arguments.out, intervals)
+    return text + _save(fitted, arguments)
 
 
 def report(arguments: Namespace) -> str:
@@ -79,7 +99,20 @@ def _deliver(fitted: "fm.Fit", folder: Path | None, with_report: bool, intervals
     if folder is None:
         return text
     text += _write(folder, _RESULTS, [fitted.tidy(**intervals), fitted.glance()])
-    return f"{text}\nThe report is {fm.report(fitted, folder / _REPORT, **intervals)}" if with_report else text
+    return text + _report(fitted, folder, intervals) if with_report else text
+
+
+def _report(fitted: "fm.Fit | fm.CausalFit", folder: Path, intervals: dict[str, Any]) -> str:
+    return f"\nThe report is {fm.report(fitted, folder / _REPORT, **intervals)}"
+
+
+def _save(fitted: "fm.Fit | fm.CausalFit", arguments: Namespace) -> str:
+    if arguments.save is None:
+        return ""
+    fm.save(fitted, arguments.save, data=not arguments.no_data)
+    return (
+        f"\nSaved the fit to {arguments.save}, {'without' if arguments.no_data else 'WITH'} the participants' answers."
+    )
 
 
 def _in_flags(summary: Summary) -> str:
@@ -89,7 +122,7 @@ def _in_flags(summary: Summary) -> str:
 def _write(folder: Path, names: tuple[str, ...], tables: list[Any]) -> str:
     for name, table in zip(names, tables, strict=True):
         files.write_table(table, folder / name)
-    return f"\n\nWrote {' and '.join(names)} to {folder}"
+    return f"\n\nWrote {', '.join(names[:-1])} and {names[-1]} to {folder}"
 
 
 def _diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
@@ -126,6 +159,19 @@ def _model_options(options: dict[str, Any]) -> dict[str, Any]:
     if "moderate" in options:
         options["moderate"] = _per_moderator(options["moderate"], options.get("moderators", []))
     return options
+
+
+def _kinds(texts: list[str]) -> str | dict[str, dict[str, Any]]:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    kinds: dict[str, dict[str, Any]] = {}
+    for name, kind in _pairs("--coefficients", texts).items():
+        equation, colon, term = name.partition(":")
+        if not colon:
+            raise InputError(f"--coefficients takes 'EQUATION: TERM=KIND', but {name!r} names no equation.")
+        points = [number_or_text(part) for part in str(kind).split(",")]
+        kinds.setdefault(equation.strip(), {})[term.strip()] = kind if points == [kind] else points
+    return kinds
 
 
 def _per_moderator(choices: list[str], moderators: list[str]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from fmtsa_jax.engine import diffuse
 from fmtsa_jax.engine.lanes import AnyArray, matvec, outer, sandwich, symmetrise
-from fmtsa_jax.engine.recursion import Answers, prepare, run
+from fmtsa_jax.engine.recursion import Answers, Pass, prepare, run
 from fmtsa_jax.engine.system import Gaussian, Occasion, System, constant
 
 
@@ -29,17 +29,36 @@ def smooth_prepared(system: System, answers: Answers) -> Gaussian:
     return diffuse.average(lambda known: _smooth_known(known, answers), system, level)
 
 
-def _smooth_known(system: System, answers: Answers) -> Gaussian:
-    def total(occasions: Occasion) -> tuple[Array, Gaussian]:
+def pulls(
+    system: System, answers: Answers
+) -> tuple[Pass, Float[Array, "time state *lanes"], Float[Array, "time state state *lanes"]]:
+    """The filter's pass, and the slope and the negated curvature of the log-likelihood in each predicted mean.
+
+    Several series may share their covariances, by broadcasting along a lane.
+    """
+
+    def total(occasions: Occasion) -> tuple[Array, Pass]:
         result = run(system._replace(occasions=occasions), answers)
-        return result.terms.sum(), result.predicted
+        return result.terms.sum(), result
 
-    def correct(predicted: Gaussian, slope: Occasion) -> Gaussian:
-        pull = slope.state_intercept
-        curvature = 2 * symmetrise(slope.innovation_cov) - outer(pull, pull)
-        return Gaussian(
-            predicted.mean + matvec(predicted.cov, pull), predicted.cov + sandwich(predicted.cov, curvature)
-        )
+    slopes, result = jax.grad(total, has_aux=True)(system.occasions)
+    squares, in_cov = (
+        jax.vmap(outer)(slopes.state_intercept, slopes.state_intercept),
+        jax.vmap(symmetrise)(slopes.innovation_cov),
+    )
+    shared = tuple(axis for axis in range(squares.ndim) if squares.shape[axis] != in_cov.shape[axis])
+    return (
+        result,
+        slopes.state_intercept,
+        squares.mean(shared, keepdims=True) - 2 * in_cov * (in_cov.size / squares.size),
+    )
 
-    slopes, predicted = jax.grad(total, has_aux=True)(system.occasions)
-    return jax.vmap(correct)(predicted, slopes)
+
+def corrected(predicted: Gaussian, pull: Array, curvature: Array) -> Gaussian:
+    """The smoothed state at one row."""
+    return Gaussian(predicted.mean + matvec(predicted.cov, pull), predicted.cov - sandwich(predicted.cov, curvature))
+
+
+def _smooth_known(system: System, answers: Answers) -> Gaussian:
+    result, pull, curvature = pulls(system, answers)
+    return jax.vmap(corrected)(result.predicted, pull, curvature)

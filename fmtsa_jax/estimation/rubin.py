@@ -1,7 +1,7 @@
 """Rubin's rules. The first axis runs over imputations; one whose estimate is NaN is left out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -36,7 +36,7 @@ class JointTest(NamedTuple):
 def combine(
     values: Float[np.ndarray, "imputation ..."],
     errors: Float[np.ndarray, "imputation ..."],
-    df_complete: float | None = None,
+    df_complete: Any = None,
 ) -> Combined:
     """With `df_complete`, the degrees of freedom are Barnard and Rubin's."""
     used = np.isfinite(values)
@@ -56,7 +56,7 @@ def combine(
 def joint_test(
     values: Float[np.ndarray, "imputation ... k"],
     cov: Float[np.ndarray, "imputation ... k k"],
-    df_complete: float | None = None,
+    df_complete: Any = None,
 ) -> JointTest:
     """The D1 test of all k values being zero (Li, Raghunathan and Rubin), with Reiter's small-sample df."""
     k, used = values.shape[-1], np.isfinite(values).all(-1)
@@ -111,5 +111,5 @@ def combine_estimates(table: ParameterTable, imputations: Sequence[Estimates]) -
     return result
 
 
-def _adjusted(df_complete: float) -> float:
+def _adjusted(df_complete: Any) -> Any:
     return df_complete * (df_complete + 1) / (df_complete + 3)

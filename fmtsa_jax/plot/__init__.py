@@ -1,7 +1,27 @@
 """Figures. Each function returns its matplotlib axes; `axes.flat[0].figure.savefig(...)` saves a grid of them."""
 
+from fmtsa_jax.plot.causal import (
+    coefficient_paths,
+    effect_over_time,
+    general_response,
+    impulse_impact,
+    positivity,
+    step_response,
+)
 from fmtsa_jax.plot.effects import coefficients, effect
 from fmtsa_jax.plot.networks import network
 from fmtsa_jax.plot.over_time import residuals, series
 
-__all__ = ["coefficients", "effect", "network", "residuals", "series"]
+__all__ = [
+    "coefficient_paths",
+    "coefficients",
+    "effect",
+    "effect_over_time",
+    "general_response",
+    "impulse_impact",
+    "network",
+    "positivity",
+    "residuals",
+    "series",
+    "step_response",
+]

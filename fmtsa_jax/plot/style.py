@@ -10,6 +10,7 @@ import numpy as np
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.results import Fit
 from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.results.sample import Sample
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -39,12 +40,16 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return wrapper
 
 
+def one_person(sample: Sample, person: Any) -> int:
+    if person is None and len(sample.people) > 1:
+        raise InputError(f"This figure shows one person. Choose one, as in person={sample.people.tolist()[0]!r}.")
+    return 0 if person is None else int(sample.indices([person])[0])
+
+
 def chosen_people(fit: Fit, person: Any, several: bool, fitted: bool = True) -> np.ndarray:
     """The index of `person`; or, if none is named, of everyone, provided that the figure can show `several`."""
     sample, estimates = require_fit(fit).sample, fit.estimates
-    people = np.arange(len(sample.people)) if person is None else sample.indices([person])
-    if len(people) > 1 and not several:
-        raise InputError(f"This figure shows one person. Choose one, as in person={sample.people.tolist()[0]!r}.")
+    people = np.arange(len(sample.people)) if several and person is None else np.array([one_person(sample, person)])
     if fitted and not np.isfinite(estimates.loglik[people]).any():
         raise InputError(
             f"There are no estimates to show for person {sample.people[people[0]]}. {estimates.message[people[0]]}"

@@ -1,5 +1,5 @@
 """The HTML report."""
 
-from fmtsa_jax.reporting.page import report
+from fmtsa_jax.reporting.document import report
 
 __all__ = ["report"]

@@ -210,5 +210,5 @@ def criteria(loglik: Any, n_params: Any, n_obs: Any) -> dict[str, Any]:
 
 def require_fit(fit: object) -> Fit:
     if not isinstance(fit, Fit):
-        raise InputError(f"Expected a fit, as model.fit(diary) returns, not a {type(fit).__name__}.")
+        raise InputError(f"Expected a fit, as ModeratedVAR(...).fit(diary) returns, not a {type(fit).__name__}.")
     return fit

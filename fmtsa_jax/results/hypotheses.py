@@ -28,9 +28,11 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
         raise InputError("The model has no free moderation effect to test.")
     df = np.broadcast_to([len(rows) for rows in sets.values()], (len(fit.sample.people), len(sets)))
     if fit.imputations:
+        n_obs = fit.estimates.n_obs[fit.estimates.took_part].sum() if fit.pooled else fit.estimates.n_obs
+        spare = np.maximum(n_obs - len(fit.model.table.leaders), 30)  # the complete data's degrees of freedom
         blocks = ([_block(one.estimates, rows) for one in fit.imputations] for rows in sets.values())
         pooled = [
-            rubin.joint_test(np.stack([values for values, _ in each]), np.stack([cov for _, cov in each]))
+            rubin.joint_test(np.stack([values for values, _ in each]), np.stack([cov for _, cov in each]), spare)
             for each in blocks
         ]
         statistic, denominator, p = (

@@ -100,13 +100,16 @@ class Sample:
 
     @property
     def observed(self) -> Observed:
-        if not isinstance(self.source, Observed):
-            raise InputError("This needs the data, and the fit was saved without them. Fit the model again.")
-        return self.source
+        return self.require_data()
 
     @property
     def series(self) -> Series:
         return self.observed.series
+
+    def require_data(self) -> Observed:
+        if not isinstance(self.source, Observed):
+            raise InputError("This needs the data, and the fit was saved without them. Fit the model again.")
+        return self.source
 
     def noting(self, method: str) -> Self:
         return replace(self, notes=(*self.notes, method), method_notes=(*self.method_notes, method))

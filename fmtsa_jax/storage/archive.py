@@ -4,23 +4,30 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.models import CausalFit
 from fmtsa_jax.results import Fit
 from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.storage import contents
+from fmtsa_jax.storage import causal, networks, samples
 from fmtsa_jax.writing import replacing
 
 FORMAT, VERSION = "fmtsa_jax fit", 1
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
+# A file can name only these models.
+_READERS: dict[str, Callable[..., Fit | CausalFit]] = {
+    "ModeratedVAR": networks.put_together,
+    "CausalModel": causal.put_together,
+}
 
 
-def save(fit: Fit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
+def save(fit: Fit | CausalFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
     """Writes a fit that `load` restores whole.
 
     **The file holds the participants' answers** on the model's variables and moderators, unless `data=False`.
@@ -28,10 +35,14 @@ def save(fit: Fit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
     """
     target = Path(path)
     check_target(target)
-    manifest, arrays = contents.take_apart(require_fit(fit), data and fit.sample.has_data)
+    sample = fit.sample if isinstance(fit, CausalFit) else require_fit(fit).sample
+    manifest, arrays = samples.take_apart(sample, data := data and sample.has_data)
+    manifest |= (
+        causal.take_apart(fit, arrays, data) if isinstance(fit, CausalFit) else networks.take_apart(fit, arrays, data)
+    )
     manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), **manifest}
     with replacing(target) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: value.item()))
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: np.asarray(value).tolist()))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
@@ -43,12 +54,13 @@ def check_target(path: Path) -> None:
     if path.exists() and (path.is_dir() or path.stat().st_size):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                if {_MANIFEST, "estimates/values.npy"} <= set(archive.namelist()):
+                names = set(archive.namelist())
+                if _MANIFEST in names and names & {"estimates/values.npy", "estimates/0/position.npy"}:
                     return
         raise InputError(f"{path} exists and is not a saved fit, so it was left alone. Choose another name.")
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
+def load(path: str | os.PathLike[str]) -> Fit | CausalFit:
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -62,11 +74,11 @@ def load(path: str | os.PathLike[str]) -> Fit:
                 raise InputError(
                     f"{path} was written by a newer fmtsa_jax ({manifest['written_by']}). Upgrade to open it."
                 )
-            arrays = {}
+            arrays = samples.Arrays()
             for name in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-        return contents.put_together(manifest, arrays)
+        return _READERS[manifest["model"]["name"]](manifest, arrays, samples.put_together(manifest, arrays))
     except InputError:
         raise
     except (

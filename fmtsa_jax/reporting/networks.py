@@ -1,75 +1,27 @@
-"""Gathers what the report shows, and fills its template."""
+"""What the report of a network fit shows."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
 from fmtsa_jax.data.description import attendance
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.drawing.networks import Networks
-from fmtsa_jax.errors import InputError
 from fmtsa_jax.reporting import sentences
+from fmtsa_jax.reporting.tables import Table
 from fmtsa_jax.results import Fit, adjust, summary
-from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.text import number, p_value
-from fmtsa_jax.writing import replacing
 
 MOST_PEOPLE = 250
 _ALPHA = 0.05
 
 
-class Table(NamedTuple):
-    """The first cell of a row is its name. `marked` rows are set in bold."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-    marked: Sequence[bool] = ()
-
-    @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Table":
-        return cls(["", *frame.columns], list(frame.itertuples(name=None)))
-
-
-def report(
-    fit: Fit,
-    path: str | os.PathLike[str],
-    *,
-    title: str = "Moderated networks",
-    people: Sequence[Any] | None = None,
-    **intervals: Any,
-) -> Path:
-    """Writes one self-contained HTML page. It holds estimates and counts, and none of the answers.
-
-    Args:
-        people: Who gets a section of their own; by default the first 250.
-        intervals: `ci`, `level`, `draws` and `seed` for the moderation effects, as in `fit.tidy`.
-    """
-    target = Path(path)
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report's name must end in .html, unlike {target.name!r}.")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["xy"] = lambda points: " ".join(f"{point.real:.1f},{-point.imag:.1f}" for point in points)
-    content = _Content(require_fit(fit), people, intervals)
-    with replacing(target) as draft:
-        environment.get_template("report.html").stream(title=title, page=content, shapes=shapes).dump(
-            str(draft), encoding="utf-8"
-        )
-    return target
-
-
-class _Content:
+class NetworkPage:
     """Everything is computed for everyone at once; the template then asks for one person at a time."""
+
+    template, title = "networks.html", "Moderated networks"
 
     def __init__(self, fit: Fit, people: Sequence[Any] | None, intervals: dict[str, Any]) -> None:
         sample, table = fit.sample, fit.model.table

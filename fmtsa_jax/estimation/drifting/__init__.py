@@ -1,0 +1,1 @@
+"""Regressions whose coefficients are constant, piecewise constant or random walks. Rows are numbered from 0."""

@@ -1,0 +1,98 @@
+"""Chooses which coefficients change, how, and when.
+
+The criterion is minus twice the diffuse log-likelihood of the *standardised* data, plus charges. Standardising makes
+it free of units, and gives every level a prior as wide as the data; each extra level then pays its own Occam factor.
+With n usable rows, a change point pays a further 2 log n, for having been picked among n places.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fmtsa_jax.estimation.drifting.design import NOISE, Candidate, Structure
+from fmtsa_jax.estimation.drifting.scanning import scan
+from fmtsa_jax.estimation.drifting.variances import maximise
+
+MOST_WALKS, MOST_CHANGES_PER_TERM = 2, 5
+# In units of log n. A noise period has no diffuse level, so it pays for its variance as BIC would have it.
+_CHANGE, _NOISE_CHANGE, _INTERCEPT_WALK, _SLOPE_WALK = 2, 3, 1, 2
+_MOST_ROUNDS = 25
+
+
+@dataclass
+class _Climb:
+    """A greedy search. The `open_terms` may get change points, and those that `may_walk` may become random walks."""
+
+    best: Candidate
+    open_terms: frozenset[int]
+    may_walk: frozenset[int] = frozenset()
+    score: float = np.inf
+    tried: set[Structure] = field(default_factory=set)
+
+    def bases(self) -> list[tuple[int | None, Structure]]:
+        """The present structure, and each with one feature less, beside the term that lost it."""
+        now = self.best.structure
+        fewer = [(term, now.toggled((term, row))) for term, row in sorted(now.changes) if term in self.open_terms]
+        return [(None, now), *fewer, *((term, now.constant(term)) for term in sorted(now.walks & self.may_walk))]
+
+    def proposals(self, scans: Sequence[np.ndarray]) -> Iterator[Structure]:
+        now, log_n = self.best.structure, np.log(self.best.data.usable.sum())
+        for (loser, base), gains in zip(self.bases(), scans, strict=True):
+            yield base
+            open_terms = [
+                term for term in sorted(self.open_terms - base.walks) if len(base.points(term)) < MOST_CHANGES_PER_TERM
+            ]
+            # What one term lost may belong to another, so the strongest few are tried beside it.
+            ranked = sorted(open_terms, key=lambda term: -gains[term].max())
+            for term in (term for term in ranked if term in ranked[:3] or term == loser):
+                if gains[term].max() > log_n:
+                    yield base.toggled((term, int(gains[term].argmax())))
+        if len(now.walks & self.open_terms) < MOST_WALKS:
+            yield from map(now.walking, sorted(self.may_walk - now.walks))
+
+
+def choose(candidates: Sequence[Candidate], open_terms: Sequence[frozenset[int]]) -> list[Candidate]:
+    """Change points are sought first, with and without a wandering intercept, as a walk can mimic several of them."""
+    rivals = [
+        [_Climb(start, terms) for start in [one, *[one.moved(one.structure.walking(0))] * (0 in terms)]]
+        for one, terms in zip(candidates, open_terms, strict=True)
+    ]
+    _climb([climb for own in rivals for climb in own])
+    climbs = [min(own, key=lambda climb: climb.score) for own in rivals]
+    for climb in climbs:
+        climb.may_walk = climb.open_terms - {NOISE}
+    _climb(climbs)
+    return [climb.best for climb in climbs]
+
+
+def charge(structure: Structure, usable_rows: int) -> float:
+    changes = sum(_NOISE_CHANGE if term == NOISE else _CHANGE for term, _ in structure.changes)
+    return float(np.log(usable_rows)) * (
+        changes + sum(_SLOPE_WALK if term else _INTERCEPT_WALK for term in structure.walks)
+    )
+
+
+def _climb(climbs: list[_Climb]) -> None:
+    """Every climb's proposals of one round are rows in one batch."""
+    _try([(climb, climb.best.structure) for climb in climbs if climb.score == np.inf])
+    for _ in range(_MOST_ROUNDS):
+        if not (climbs := [climb for climb in climbs if np.isfinite(climb.score)]):
+            return
+        bases = [[climb.best.moved(base) for _, base in climb.bases()] for climb in climbs]
+        scans, before = iter(scan([base for own in bases for base in own])), [climb.score for climb in climbs]
+        proposed = [
+            (climb, climb.proposals([next(scans) for _ in own])) for climb, own in zip(climbs, bases, strict=True)
+        ]
+        _try([(climb, new) for climb, own in proposed for new in dict.fromkeys(own) if new not in climb.tried])
+        climbs = [climb for climb, old in zip(climbs, before, strict=True) if climb.score < old - 0.05]
+
+
+def _try(trials: list[tuple[_Climb, Structure]]) -> None:
+    if not trials:
+        return
+    fitted, logliks = maximise([climb.best.moved(structure) for climb, structure in trials], MOST_WALKS)
+    for (climb, structure), candidate, loglik in zip(trials, fitted, logliks, strict=True):
+        climb.tried.add(structure)
+        if (score := charge(structure, candidate.data.usable.sum()) - 2 * loglik) < climb.score:
+            climb.best, climb.score = candidate, score

@@ -1,0 +1,1 @@
+"""Time-varying causal effects of exposures in single-person series."""

@@ -1,0 +1,142 @@
+"""One person's effects, with draws for their intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmtsa_jax.engine.segments import position_in_run
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.models.causal import estimands, recursion
+from fmtsa_jax.models.causal.equations import term
+from fmtsa_jax.models.causal.estimands import Estimand
+from fmtsa_jax.models.causal.fitting import Person
+from fmtsa_jax.models.causal.recursion import Circumstances, Paths, Steps
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.causal.model import CausalModel
+
+_COPIES_PER_DRAW = 8
+
+
+class Route(NamedTuple):
+    """How to compute an effect: by the exact recursion, or by simulating `copies` futures from a `history`."""
+
+    monte_carlo: bool = False
+    history: str = "observed"
+    copies: int = 1000
+
+
+class Drawn(NamedTuple):
+    """An effect at the estimates, at each draw of the coefficients (NaN if there are none), and what else is known."""
+
+    estimate: Float[np.ndarray, "entry"]
+    draws: Float[np.ndarray, "entry draw"]
+    extra: dict[str, np.ndarray]
+
+    def columns(self, level: float) -> dict[str, np.ndarray]:
+        limits = (
+            np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=1) if len(self.draws) else np.zeros((2, 0))
+        )
+        lower, upper = np.where(np.isnan(self.estimate), np.nan, limits)
+        return {"estimate": self.estimate, "lower": lower, "upper": upper, **self.extra}
+
+
+@dataclass(frozen=True)
+class Effects:
+    """`point` holds the estimated paths as a single draw."""
+
+    model: "CausalModel"
+    person: Person
+    exposure: int
+    point: Paths
+    draws: Paths
+    route: Route
+    seed: Int[np.ndarray, "2"]
+
+    def starts(self, estimand: Estimand) -> Int[np.ndarray, "start"]:
+        """The rows at which the exposures can begin: with their lags behind them, and no break before the outcome."""
+        return np.flatnonzero((self.person.position >= self.model.lags) & (self.remaining > estimand.delay))
+
+    def over_time(self, estimand: Estimand, starts: np.ndarray) -> Drawn:
+        remaining = self.remaining[starts]
+        found: list[estimands.Reduced] = []
+
+        def reduce(responses: Steps) -> np.ndarray:
+            # A draw's sum need not run much longer than the estimate's: those that it cuts short lie far in the tails.
+            horizon = min(2 * found[0].steps, 500) if found else estimands.LONGEST_HORIZON
+            found.append(estimands.reduce(estimand, responses, remaining, horizon))
+            return found[-1].values
+
+        result = self._evaluate(estimand, starts, reduce)
+        if not estimand.cumulative:
+            return result
+        diverges, beyond = found[0].diverges.any(1), np.nan_to_num(found[0].beyond).mean(1) > 0.01
+        flags: dict[str, Any] = {"beyond_data": beyond | diverges} | (
+            {"diverges": diverges} if estimand.steps is None else {}
+        )
+        return Drawn(np.where(diverges, np.nan, result.estimate), result.draws, result.extra | flags)
+
+    def response(self, estimand: Estimand, start: int) -> Drawn:
+        """The effect at each step after one start."""
+        return self._evaluate(
+            estimand, np.array([start]), lambda responses: np.concatenate(list(islice(responses, estimand.steps)))
+        )
+
+    @property
+    def remaining(self) -> Int[np.ndarray, "row"]:
+        return position_in_run(np.append(self.person.position[1:] == 0, True)[::-1])[::-1] + 1
+
+    def _evaluate(self, estimand: Estimand, starts: np.ndarray, reduce: Callable[[Steps], np.ndarray]) -> Drawn:
+        equations = self.model.equations
+        if not self.route.monte_carlo:
+            patterns = estimand.patterns(self.model.lags)
+            assert patterns is not None
+            at_point, drawn = (
+                reduce(
+                    recursion.exact(equations, paths, starts, self.exposure, patterns[0] - patterns[1], estimand.direct)
+                )
+                for paths in (self.point, self.draws)
+            )
+            return Drawn(at_point[:, 0], drawn, {})
+
+        def simulate(paths: Paths, copies: slice) -> np.ndarray:
+            given = self._circumstances(starts, copies)
+            result = reduce(
+                recursion.simulated(equations, paths, starts, self.exposure, estimand.arms, estimand.direct, given)
+            )
+            past = np.array([given.values[variable, given.history - lag] for variable, lag in given.names.values()])
+            return np.where(np.isnan(past).any(0), np.nan, result)
+
+        # All draws share a few copies of the noise, whose own error is then taken out by way of the estimate's many.
+        many = simulate(self.point, slice(None))
+        drawn = np.mean([simulate(self.draws, slice(copy, copy + 1)) for copy in range(_COPIES_PER_DRAW)], 0)
+        estimate, error = many.mean(1), many.std(1, ddof=1) / np.sqrt(self.route.copies)
+        return Drawn(estimate, drawn + (estimate - many[:, :_COPIES_PER_DRAW].mean(1))[:, None], {"mc_se": error})
+
+    def _circumstances(self, starts: np.ndarray, copies: slice) -> Circumstances:
+        model, (values, position, _), history = self.model, self.person, starts[:, None]
+        looks = [
+            term(model.variables, variable, lag) for variable in range(len(values)) for lag in range(1, model.lags + 1)
+        ]
+        if self.route.history == "average":
+            whole = np.logical_and.reduce(~np.isnan(values))
+            rows = np.flatnonzero(
+                (position >= model.lags)
+                & np.logical_and.reduce([np.roll(whole, lag) for lag in range(1, model.lags + 1)])
+            )
+            if not len(rows) and np.isfinite(self.point[0]).all():
+                raise InputError("There is no fully observed history to average over.")
+            history = np.random.default_rng(self.seed).choice(rows if len(rows) else [0], self.route.copies)[
+                None, copies
+            ]
+
+        def shocks(step: int) -> np.ndarray:
+            return np.random.default_rng([*self.seed, step + 1]).standard_normal(
+                (len(model.equations), self.route.copies)
+            )[:, copies]
+
+        return Circumstances(values, history, {look.name: look.factors[0] for look in looks}, shocks)

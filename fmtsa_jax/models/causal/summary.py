@@ -1,0 +1,107 @@
+"""A causal fit in words and small tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.errors import listing
+from fmtsa_jax.estimation import parallel
+from fmtsa_jax.text import Block, Heading, Summary, count, number
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.causal.fit import CausalFit
+
+CAUTION = (
+    "The effects are causal only if each exposure precedes the outcome of its occasion, and if nothing but the model's "
+    "past values and the drift of its intercept moves both."
+)
+
+
+def of_fit(fit: "CausalFit") -> Summary:
+    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes]
+    if found := list(problems(fit)):
+        blocks += [Heading("Problems"), *found]
+    if len(table := fit.tidy()):
+        blocks += [Heading("Coefficients"), coefficient_table(table) if len(fit.series) == 1 else kinds_table(table)]
+        blocks += [Heading("Effects, averaged over the occasions" + " (median over people)" * (len(fit.series) > 1))]
+        blocks += (
+            [median_effects(fit), CAUTION]
+            if not fit.model.interactions
+            else ["With interactions, see effect().", CAUTION]
+        )
+    return Summary.of(blocks)
+
+
+def outcome(fit: "CausalFit") -> str:
+    fitted = sum(all(one.paths is not None for one in own) for own in fit.fits)
+    used = count(sum(own[0].n_obs for own in fit.fits), "occasion")
+    people = count(len(fit.fits), "person", "people")
+    return f"{fitted:,} of {people} fitted; the outcome's equation has {used} with all it needs."
+
+
+def problems(fit: "CausalFit") -> Iterator[str]:
+    groups = fit.glance().query("message != ''").groupby(["equation", "status", "message"], sort=False)["person"]
+    for (equation, status, message), people in list(groups)[:10]:
+        who = f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
+        yield f"{who}, equation of {equation} ({status}): {message}"
+    if groups.ngroups > 10:
+        yield f"There are {groups.ngroups - 10:,} more; glance() and fits.csv list them all."
+
+
+def coefficient_table(table: pd.DataFrame) -> pd.DataFrame:
+    """One person's `tidy`."""
+    span = table["first"].astype(str) + "-" + table["last"].astype(str)
+    kinds = (
+        table["kind"].where(table["kind"] != "piecewise", span).replace("random_walk", "random walk (step variance)")
+    )
+    names = table["equation"] + ": " + table["term"].replace("noise", "noise variance")
+    return pd.concat(
+        [kinds.rename("occasions"), table[["estimate", "se", "lower", "upper"]].map(number)], axis=1
+    ).set_axis(names.to_numpy())
+
+
+def kinds_table(table: pd.DataFrame) -> pd.DataFrame:
+    """How many people have each kind of each coefficient."""
+    own = table.drop_duplicates(["person", "equation", "term"])
+    counts = pd.get_dummies(own["kind"]).groupby((own["equation"] + ": " + own["term"]).to_numpy(), sort=False).sum()
+    return counts.reindex(columns=["constant", "piecewise", "random_walk"], fill_value=0)
+
+
+def main_effects(fit: "CausalFit") -> dict[str, tuple[str, int | None]]:
+    """The estimands that summaries, reports and the command show. A simulated sum without end is too slow for them."""
+    endless = {} if fit.model.interactions else {"cumulative overall": ("cumulative_overall", None)}
+    return {"contemporaneous": ("contemporaneous", None), "lag, q=1": ("lag", 1), "total, q=1": ("total", 1), **endless}
+
+
+def all_effects(fit: "CausalFit", qs: Sequence[int], intervals: dict[str, Any]) -> pd.DataFrame:
+    """Every estimand that needs no pattern, in one table. It goes person by person, so that each is drawn once."""
+    asked = [one for one in main_effects(fit).values() if one[1] is None] + [("cumulative_direct", None)]
+    asked += [(name, q) for name in ("direct", "lag", "total") for q in qs]
+
+    def own(who: np.ndarray) -> list[pd.DataFrame]:
+        one = fit.only(who[0])
+        return [
+            one.effect(exposure, name, q, **intervals).assign(exposure=exposure, estimand=name, q=q)
+            for exposure in fit.model.exposures
+            for name, q in asked
+        ]
+
+    parts = parallel.map_chunks(own, list(np.arange(len(fit.series))[:, None]), "Effects")
+    table, first = (
+        pd.concat([part for _, tables in parts for part in tables], ignore_index=True),
+        ["person", "exposure", "estimand", "q"],
+    )
+    return table[[*first, *table.columns.drop(first)]]
+
+
+def median_effects(fit: "CausalFit") -> pd.DataFrame:
+    medians = {
+        exposure: {
+            title: fit.effect(exposure, *estimand, average=True, draws=0)["estimate"].median()
+            for title, estimand in main_effects(fit).items()
+        }
+        for exposure in fit.model.exposures
+    }
+    return pd.DataFrame(medians).map(number)

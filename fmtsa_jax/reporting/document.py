@@ -1,0 +1,55 @@
+"""The public `report`: fills a template and writes it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fmtsa_jax.drawing import shapes
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.models import CausalFit
+from fmtsa_jax.reporting.networks import NetworkPage
+from fmtsa_jax.results import Fit
+from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.writing import replacing
+
+
+def report(
+    fit: Fit | CausalFit,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    people: Sequence[Any] | None = None,
+    **intervals: Any,
+) -> Path:
+    """Writes one self-contained HTML page. It holds estimates and counts, and none of the answers.
+
+    Args:
+        people: Who gets a section of their own; by default the first 250, or the first 10 of a causal fit.
+        intervals: `ci`, `level`, `draws` and `seed`, as in `fit.tidy`; a causal fit takes the last three.
+    """
+    target = Path(path)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report's name must end in .html, unlike {target.name!r}.")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["xy"] = lambda points: " ".join(f"{point.real:.1f},{-point.imag:.1f}" for point in points)
+    page: Any
+    if isinstance(fit, CausalFit):
+        from fmtsa_jax.reporting.causal import CausalPage  # not at the top, as it alone needs matplotlib
+
+        page = CausalPage(fit, people, intervals)
+    else:
+        page = NetworkPage(require_fit(fit), people, intervals)
+    with replacing(target) as draft:
+        environment.get_template(page.template).stream(title=title or page.title, page=page, shapes=shapes).dump(
+            str(draft), encoding="utf-8"
+        )
+    return target

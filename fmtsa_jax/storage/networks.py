@@ -1,0 +1,71 @@
+"""A network fit as plain data and arrays, and back. These names are the format: change them only with a migration."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.penalised import Selection
+from fmtsa_jax.models import ModeratedVAR
+from fmtsa_jax.results import Fit
+from fmtsa_jax.results.fit import Imputation
+from fmtsa_jax.results.sample import Sample
+from fmtsa_jax.storage.samples import SERIES, Arrays, check_series, check_shapes
+
+_ESTIMATES = ("values", "root", "loglik", "n_obs", "took_part")
+_SELECTION = ("selected", "penalty", "effects", "loglik", "ebic")
+
+
+def take_apart(fit: Fit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
+    all_estimates = [fit.estimates, *(one.estimates for one in fit.imputations)]
+    for number, estimates in enumerate(all_estimates):
+        arrays.put(_folder(number), estimates, _ESTIMATES)
+    if fit.selection is not None:
+        arrays.put("selection", fit.selection, _SELECTION)
+    for number, (_, own) in enumerate(fit.imputations if with_data else (), 1):
+        arrays.put(
+            _folder(number),
+            own,
+            [name for name in SERIES if getattr(own, name) is not getattr(fit.sample.series, name)],
+        )
+    return {
+        "model": fit.model.plain(),
+        "pooled": fit.pooled,
+        "rows": fit.model.table.labels,
+        "outcomes": [{"status": one.status.tolist(), "message": one.message.tolist()} for one in all_estimates],
+    }
+
+
+def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample) -> Fit:
+    model, people = ModeratedVAR(**manifest["model"]["options"]).for_sample(sample), len(sample.people)
+    if list(map(list, model.table.labels)) != manifest["rows"]:
+        raise ValueError("its parameters are not those of its model")
+
+    versions = []
+    for number, outcome in enumerate(manifest["outcomes"]):
+        texts: Any = {name: np.array(values, object) for name, values in outcome.items()}
+        estimates, series = Estimates(**arrays.within(_folder(number), _ESTIMATES), **texts), None
+        check_shapes(
+            [(estimates.values, (people, len(model.table))), (estimates.root, (people, *model.table.selector.shape))]
+        )
+        check_shapes(
+            (getattr(estimates, name), (people,)) for name in ("loglik", "n_obs", "took_part", "status", "message")
+        )
+        if sample.has_data:
+            check_series(series := replace(sample.series, **arrays.within(_folder(number), SERIES)), sample)
+        versions.append(Imputation(estimates, series))
+    selection = arrays.within("selection", _SELECTION)
+    return Fit(
+        model,
+        sample,
+        versions[0].estimates,
+        manifest["pooled"],
+        tuple(versions[1:]),
+        Selection(**selection) if selection else None,
+    )
+
+
+def _folder(number: int) -> str:
+    return f"imputations/{number}" if number else "estimates"
