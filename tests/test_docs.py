@@ -36,4 +36,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook_runs(path, tmp_path):
     notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        assert sum("image/png" in output.get("data", {}) for output in cell.outputs) == cell.source.count("fm.plot.")
     assert any("text/html" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))

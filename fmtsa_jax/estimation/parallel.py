@@ -39,7 +39,10 @@ def map_chunks(
         with np.errstate(all="ignore"):
             return work(chunk)
 
-    with progress_bar(progress, sum(map(len, chunks))) as bar, ThreadPoolExecutor(cores()) as pool:
+    with (
+        progress_bar(progress if len(chunks) > 1 else None, sum(map(len, chunks))) as bar,
+        ThreadPoolExecutor(cores()) as pool,
+    ):
         try:
             for chunk, result in zip(chunks, pool.map(run, chunks), strict=True):
                 bar.update(len(chunk))

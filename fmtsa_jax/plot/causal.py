@@ -149,19 +149,9 @@ def positivity(fit: CausalFit, exposure: str, *, person: Any = None, longest: in
     own, who = _chosen(fit, person, fitted=False)
     table, panel = own.positivity(exposure, longest), ax or _new_axes()
     bars = panel.bar(table["length"], table["share"], color=BLUE)
-    if longest <= 12:
-        panel.bar_label(
-            bars,
-            [f"{seen}\nof {possible}" for seen, possible in zip(table["observed"], table["possible"], strict=True)],
-            size=7,
-            padding=2,
-        )
-    panel.set(
-        xlabel="Length of the pattern",
-        ylabel="Share observed",
-        ylim=(0, 1.15),
-        title=textwrap.fill(f"{who}Patterns of {exposure} that occur", 60),
-    )
+    panel.bar_label(bars, table["observed"], size=7, padding=2)
+    title = textwrap.fill(f"{who}Patterns of {exposure} that occur", 60)
+    panel.set(xlabel="Length of the pattern", ylabel="Share (and number) observed", ylim=(0, 1.1), title=title)
     panel.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
     return panel

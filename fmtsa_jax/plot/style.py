@@ -35,7 +35,10 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @wraps(draw)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with mpl.rc_context(_STYLE):
-            return draw(*arguments, **options)
+            result, interactive = draw(*arguments, **options), mpl.is_interactive()
+        # A notebook's first figure turns this on. Leaving the context undoes that, which would hide all later figures.
+        mpl.interactive(interactive)
+        return result
 
     return wrapper
 

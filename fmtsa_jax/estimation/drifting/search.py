@@ -2,7 +2,8 @@
 
 The criterion is minus twice the diffuse log-likelihood of the *standardised* data, plus charges. Standardising makes
 it free of units, and gives every level a prior as wide as the data; each extra level then pays its own Occam factor.
-With n usable rows, a change point pays a further 2 log n, for having been picked among n places.
+With n usable rows, a change point pays a further 1.5 log n for having been picked among n places. Were just one place
+plausible, that would be 2 log n; but a weak change has a few dozen, which all count in its favour.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fmtsa_jax.estimation.drifting.design import NOISE, Candidate, Structure
+from fmtsa_jax.estimation.drifting.posterior import locations
 from fmtsa_jax.estimation.drifting.scanning import scan
 from fmtsa_jax.estimation.drifting.variances import maximise
 
 MOST_WALKS, MOST_CHANGES_PER_TERM = 2, 5
 # In units of log n. A noise period has no diffuse level, so it pays for its variance as BIC would have it.
-_CHANGE, _NOISE_CHANGE, _INTERCEPT_WALK, _SLOPE_WALK = 2, 3, 1, 2
+_CHANGE, _NOISE_CHANGE, _INTERCEPT_WALK, _SLOPE_WALK = 1.5, 3, 1, 2
 _MOST_ROUNDS = 25
 
 
@@ -63,7 +65,7 @@ def choose(candidates: Sequence[Candidate], open_terms: Sequence[frozenset[int]]
     for climb in climbs:
         climb.may_walk = climb.open_terms - {NOISE}
     _climb(climbs)
-    return [climb.best for climb in climbs]
+    return [_centred(climb.best, climb.open_terms) if np.isfinite(climb.score) else climb.best for climb in climbs]
 
 
 def charge(structure: Structure, usable_rows: int) -> float:
@@ -71,6 +73,13 @@ def charge(structure: Structure, usable_rows: int) -> float:
     return float(np.log(usable_rows)) * (
         changes + sum(_SLOPE_WALK if term else _INTERCEPT_WALK for term in structure.walks)
     )
+
+
+def _centred(best: Candidate, open_terms: frozenset[int]) -> Candidate:
+    """Moves each change point from the peak of its ragged likelihood to the median, which lies nearer the truth."""
+    chances = locations(best, open_terms)
+    medians = {(term, int(np.searchsorted(own.cumsum(), 0.5))) for (term, _), own in chances.items()}
+    return best.moved(Structure(best.structure.walks, best.structure.changes - set(chances) | medians))
 
 
 def _climb(climbs: list[_Climb]) -> None:
