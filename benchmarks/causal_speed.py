@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=100)
     people = parser.parse_args().people
+    warnings.simplefilter("ignore")  # the covariate's walk is often estimated at zero
     one, _ = study(1, 1.5, np.random.default_rng(3))
     begun = time.perf_counter()
     everything(one)

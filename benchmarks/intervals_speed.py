@@ -4,6 +4,7 @@ Usage: python benchmarks/intervals_speed.py
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import peers
@@ -13,12 +14,13 @@ from speed import fitter, seconds
 if __name__ == "__main__":
     answers, moderator = workload.headline(1000)
     fit = fitter(answers[:1], moderator[:1])()
+    # A fit remembers its intervals, so each run gets a fresh copy.
     ordinary, resampled = (
         seconds(fitter(answers, moderator))[0],
-        seconds(lambda: fit.tidy(ci="bootstrap", draws=1000))[0],
+        seconds(lambda: replace(fit).tidy(ci="bootstrap", draws=1000))[0],
     )
     print(f"1,000 bootstrap refits {resampled:.2f} s; 1,000 ordinary fits {ordinary:.2f} s: {resampled / ordinary:.0%}")
-    profiled = seconds(lambda: fit.tidy(ci="profile"))[0]
+    profiled = seconds(lambda: replace(fit).tidy(ci="profile"))[0]
     print(f"Profile limits for 18 parameters {profiled * 1e3:.0f} ms")
     if peers.has_openmx():
         with tempfile.TemporaryDirectory() as folder:

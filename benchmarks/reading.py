@@ -47,8 +47,9 @@ if __name__ == "__main__":
         file = Path(folder, "diary.csv")
         for name, table, dialect, clock in cases:
             table.to_csv(file, index=False, **dialect)
-            theirs = seconds(partial(pd.read_csv, file, **dialect))[0]
-            ours = seconds(partial(fm.Diary, file, person="id", **clock))[0]
+            tasks = partial(pd.read_csv, file, **dialect), partial(fm.Diary, file, person="id", **clock)
+            # In turns, as runs this short feel every change in the machine's load.
+            theirs, ours = np.median([[seconds(task, 1)[0] for task in tasks] for _ in range(7)], 0)
             print(f"{name:18} read_csv {theirs:.2f} s, Diary {ours:.2f} s: {ours / theirs:.1f} times", flush=True)
             if "time" in clock:
                 parsing = seconds(partial(pd.read_csv, file, parse_dates=["sent"]), 1)[0]
