@@ -9,28 +9,41 @@ if TYPE_CHECKING:
     from fmtsa_jax import engine, plot
     from fmtsa_jax.data import Diary
     from fmtsa_jax.models import (
+        RICLPM,
         CausalFit,
         CausalModel,
+        DynamicFactor,
+        LaggedMLM,
         ModeratedVAR,
+        Parameter,
+        StateSpaceModel,
+        compare_cross_lagged,
         example_diary,
         fill_sensitivity,
         forecast_error,
         select_moderation,
     )
     from fmtsa_jax.reporting import report
-    from fmtsa_jax.results import Fit, adjust, compare, pool, pool_estimates, pool_test
+    from fmtsa_jax.results import Fit, PanelFit, adjust, compare, pool, pool_estimates, pool_test
     from fmtsa_jax.storage import load, save
 
 __all__ = [
+    "RICLPM",
     "CausalFit",
     "CausalModel",
     "Diary",
+    "DynamicFactor",
     "Fit",
     "FitWarning",
     "InputError",
+    "LaggedMLM",
     "ModeratedVAR",
+    "PanelFit",
+    "Parameter",
+    "StateSpaceModel",
     "adjust",
     "compare",
+    "compare_cross_lagged",
     "engine",
     "example_diary",
     "fill_sensitivity",
@@ -49,6 +62,12 @@ __all__ = [
 _LAYERS = {
     "data": ["Diary"],
     "models": [
+        "DynamicFactor",
+        "LaggedMLM",
+        "Parameter",
+        "RICLPM",
+        "StateSpaceModel",
+        "compare_cross_lagged",
         "CausalFit",
         "CausalModel",
         "ModeratedVAR",
@@ -58,7 +77,7 @@ _LAYERS = {
         "select_moderation",
     ],
     "reporting": ["report"],
-    "results": ["Fit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
+    "results": ["Fit", "PanelFit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
     "storage": ["load", "save"],
 }
 _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}

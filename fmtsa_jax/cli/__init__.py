@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.filterwarnings(
-                "ignore", r"The fit ended|[\d,]+ of [\d,]+ people", FitWarning
+                "ignore", r"The fit ended|[\d,]+ of [\d,]+ (people|person)", FitWarning
             )  # the summary says it
             warnings.showwarning = lambda message, *_, **__: print(f"fmtsa: {message}", file=sys.stderr)
             print(getattr(commands, arguments.command)(arguments))

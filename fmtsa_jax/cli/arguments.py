@@ -93,6 +93,29 @@ TABLE_FLAGS: Flags = {
     "draws": {"type": int, "metavar": "N", "help": "of the bootstrap (default 1000)"},
     **SEED_FLAGS,
 }
+FACTOR_FLAGS: Flags = {
+    "factors": {**_MANY, "metavar": "NAME=ITEM,ITEM", "required": True, "help": "such as mood=sad,down,low"},
+    "residual_ar": {**_SWITCH, "help": "give each item's error an autoregression"},
+    "correlated": {"nargs": 2, "action": "append", **_COLUMN, "help": "two items whose errors covary"},
+    **{
+        name: flag
+        for name, flag in MODEL_FLAGS.items()
+        if name not in ("variables", "form", "measurement_error", "initial")
+    },
+}
+PANEL_FLAGS: Flags = {
+    "variables": {**_MANY, **_COLUMN, "help": "by default, those of --wide"},
+    "equal": {
+        "nargs": "*",
+        "metavar": "BLOCK",
+        "help": "over waves: lag, innovation, mean, or none if left empty (default lag innovation)",
+    },
+    "random_intercepts": {"action": argparse.BooleanOptionalAction, "help": "without them, the plain CLPM"},
+    "covariates": {**_MANY, **_COLUMN, "help": "with one value per person"},
+    "groups": _COLUMN,
+    "group_equal": {**_MANY, "metavar": "BLOCK", "help": "blocks that all groups share"},
+    "fixed": MODEL_FLAGS["fixed"],
+}
 CAUSAL_FLAGS: Flags = {
     "outcome": {**_COLUMN, "required": True},
     "exposures": {
@@ -145,13 +168,29 @@ def build_parser() -> argparse.ArgumentParser:
     describe.add_argument("--variables", **_MANY, **_COLUMN, help="by default, all that vary between occasions")
     describe.add_argument("--out", type=Path, metavar="DIR", help="write people.csv and grid.csv there")
 
-    fit = commands.add_parser("fit", help="fit a moderated network to every person in a file")
-    _add_diary(fit)
-    model = _add(fit, "the model", {**MODEL_FLAGS, **FIT_FLAGS})
+    for name, what, flags in [
+        ("fit", "moderated network", MODEL_FLAGS),
+        ("factor", "dynamic factor model", FACTOR_FLAGS),
+    ]:
+        fit = commands.add_parser(name, help=f"fit a {what} to every person in a file")
+        _add_diary(fit)
+        model = _add(fit, "the model", {**flags, **FIT_FLAGS})
+        model.add_argument(
+            "--select", action="store_true", help="choose each person's moderation effects by lasso and EBIC"
+        )
+        _add_results(fit, TABLE_FLAGS)
+
+    panel = commands.add_parser("panel", help="fit a random-intercept cross-lagged panel model")
+    _add_diary(panel)
+    model = _add(panel, "the model", PANEL_FLAGS)
     model.add_argument(
-        "--select", action="store_true", help="choose each person's moderation effects by lasso and EBIC"
+        "--comparators",
+        nargs="?",
+        const="reml",
+        choices=["reml", "ml"],
+        help="set the multilevel models' effects beside it",
     )
-    _add_results(fit, TABLE_FLAGS)
+    _add_results(panel, TABLE_FLAGS)
 
     causal = commands.add_parser("causal", help="estimate each person's time-varying causal effects")
     _add_diary(causal)
@@ -178,12 +217,12 @@ def given(arguments: argparse.Namespace, flags: Flags) -> dict[str, Any]:
 
 def as_flags(message: str) -> str:
     """Rewrites the library's advice, such as `pooled=True` or `missing=[-99]`, in the command's terms."""
-    flags = {**DIARY_FLAGS, **MODEL_FLAGS, **CAUSAL_FLAGS, **FIT_FLAGS, **TABLE_FLAGS}
+    flags = {**DIARY_FLAGS, **MODEL_FLAGS, **CAUSAL_FLAGS, **FACTOR_FLAGS, **PANEL_FLAGS, **FIT_FLAGS, **TABLE_FLAGS}
 
     def rewrite(match: re.Match[str]) -> str:
         flag, value = _flag(match[1]), match[2] or ""
         if value == "False":
-            return f"--no-{flag[2:]}" if match[1] == "check_codes" else f"no {flag}"
+            return f"--no-{flag[2:]}" if match[1] in ("check_codes", "random_intercepts") else f"no {flag}"
         return flag if value in ("", "True") else f"{flag} {value.strip('[]').replace(', ', ' ')}"
 
     message = message.replace("daily()", "--daily").replace("missing='drop'", "no --impute")

@@ -10,8 +10,10 @@ from fmtsa_jax.cli.arguments import (
     CAUSAL_FLAGS,
     DIARY_FLAGS,
     EFFECT_FLAGS,
+    FACTOR_FLAGS,
     FIT_FLAGS,
     MODEL_FLAGS,
+    PANEL_FLAGS,
     REPORT_FLAGS,
     SEED_FLAGS,
     TABLE_FLAGS,
@@ -25,6 +27,8 @@ from fmtsa_jax.text import Summary
 
 _RESULTS = ("estimates.csv", "fits.csv")
 _CAUSAL_RESULTS = (*_RESULTS, "coefficients.csv", "change_points.csv", "effects.csv")
+_PANEL_RESULTS = ("standardised.csv", "effects.csv", "cross_lagged.csv")
+_SCORES = "scores.csv"
 _REPORT = "report.html"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
@@ -50,33 +54,63 @@ def describe(arguments: Namespace) -> str:
 
 
 def fit(arguments: Namespace) -> str:
+    return _fit_series(fm.ModeratedVAR(**_model_options(given(arguments, MODEL_FLAGS))), arguments)
+
+
+def factor(arguments: Namespace) -> str:
+    options = _model_options(given(arguments, FACTOR_FLAGS))
+    options["factors"] = {
+        name: [item.strip() for item in str(items).split(",")]
+        for name, items in _pairs("--factors", options["factors"]).items()
+    }
+    return _fit_series(fm.DynamicFactor(**options), arguments)
+
+
+def panel(arguments: Namespace) -> str:
+    from fmtsa_jax.results.inference import Method
+
+    intervals, options = given(arguments, TABLE_FLAGS), _model_options(given(arguments, PANEL_FLAGS))
+    model = fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options})
+    Method(**intervals).check(imputed=False, selected=False)
+    diary = _diary(arguments, (*_RESULTS, *_PANEL_RESULTS, _REPORT))
+    fitted, level = model.fit(diary), intervals.get("level", 0.95)
+    text, tables = _deliver(fitted, arguments.out, not arguments.no_report, intervals), []
+    if arguments.out is not None:  # a derived quantity has no profile
+        derived = {**intervals, "ci": "wald"} if intervals.get("ci") == "profile" else intervals
+        tables = [fitted.tidy(standardised=True, **derived), fitted.effects(**derived)]
+    if arguments.comparators:
+        tables.append(fm.compare_cross_lagged(model, diary, method=arguments.comparators, level=level))
+        shown = tables[-1].dropna(axis=1, how="all").to_string(index=False, float_format="{:.3f}".format, na_rep="")
+        text += f"\n\nCross-lagged effects; the multilevel models are biased in short panels\n{shown}"
+    if arguments.out is not None:
+        text += _write(arguments.out, _PANEL_RESULTS[: len(tables)], tables)
+    return text + _save(fitted, arguments)
+
+
+def _fit_series(model: "fm.ModeratedVAR | fm.DynamicFactor", arguments: Namespace) -> str:
     from fmtsa_jax.results.inference import Method  # not at the top, as `describe` needs no JAX
-    from fmtsa_jax.storage.archive import check_target
 
     intervals, options = given(arguments, TABLE_FLAGS), given(arguments, {**FIT_FLAGS, **SEED_FLAGS})
-    model = fm.ModeratedVAR(**_model_options(given(arguments, MODEL_FLAGS)))
     # A mistake in what comes after the fit should not cost the fit.
     Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select)
     if arguments.select and "pooled" in options:
         raise InputError("--select chooses each person's own effects, so it cannot be combined with --pooled.")
-    if arguments.save is not None:
-        check_target(arguments.save)
-    diary = _diary(arguments, (*_RESULTS, _REPORT))
+    diary = _diary(arguments, (*_RESULTS, _SCORES, _REPORT))
     fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
-    return _deliver(fitted, arguments.out, not arguments.no_report, intervals) + _save(fitted, arguments)
+    text = _deliver(fitted, arguments.out, not arguments.no_report, intervals)
+    if arguments.out is not None and isinstance(model, fm.DynamicFactor):
+        text += _write(arguments.out, (_SCORES,), [fitted.scores(intervals.get("level", 0.95))])
+    return text + _save(fitted, arguments)
 
 
 def causal(arguments: Namespace) -> str:
     from fmtsa_jax.models.causal import summary
-    from fmtsa_jax.storage.archive import check_target
 
     intervals, options = given(arguments, EFFECT_FLAGS), given(arguments, CAUSAL_FLAGS)
     options["interactions"] = [pair.split(":") for pair in options.get("interactions", [])]
     if "coefficients" in options:
         options["coefficients"] = _kinds(options["coefficients"])
     model = fm.CausalModel(**options, missing="drop" if arguments.impute is None else "impute")
-    if arguments.save is not None:
-        check_target(arguments.save)
     imputing = {} if arguments.impute is None else {"imputations": arguments.impute, **given(arguments, SEED_FLAGS)}
     fitted = model.fit(_diary(arguments, (*_CAUSAL_RESULTS, _REPORT)), **imputing)
     text = _in_flags(fitted.summary())
@@ -94,7 +128,7 @@ def report(arguments: Namespace) -> str:
     return f"Wrote {fm.report(fm.load(arguments.file), target, **given(arguments, {**REPORT_FLAGS, **TABLE_FLAGS}))}"
 
 
-def _deliver(fitted: "fm.Fit", folder: Path | None, with_report: bool, intervals: dict[str, Any]) -> str:
+def _deliver(fitted: "fm.Fit | fm.PanelFit", folder: Path | None, with_report: bool, intervals: dict[str, Any]) -> str:
     text = _in_flags(fitted.summary(**intervals))
     if folder is None:
         return text
@@ -102,11 +136,11 @@ def _deliver(fitted: "fm.Fit", folder: Path | None, with_report: bool, intervals
     return text + _report(fitted, folder, intervals) if with_report else text
 
 
-def _report(fitted: "fm.Fit | fm.CausalFit", folder: Path, intervals: dict[str, Any]) -> str:
+def _report(fitted: "fm.Fit | fm.CausalFit | fm.PanelFit", folder: Path, intervals: dict[str, Any]) -> str:
     return f"\nThe report is {fm.report(fitted, folder / _REPORT, **intervals)}"
 
 
-def _save(fitted: "fm.Fit | fm.CausalFit", arguments: Namespace) -> str:
+def _save(fitted: "fm.Fit | fm.CausalFit | fm.PanelFit", arguments: Namespace) -> str:
     if arguments.save is None:
         return ""
     fm.save(fitted, arguments.save, data=not arguments.no_data)
@@ -122,12 +156,16 @@ def _in_flags(summary: Summary) -> str:
 def _write(folder: Path, names: tuple[str, ...], tables: list[Any]) -> str:
     for name, table in zip(names, tables, strict=True):
         files.write_table(table, folder / name)
-    return f"\n\nWrote {', '.join(names[:-1])} and {names[-1]} to {folder}"
+    return f"\n\nWrote {' and '.join(filter(None, [', '.join(names[:-1]), names[-1]]))} to {folder}"
 
 
 def _diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
     source = arguments.file[0] if len(arguments.file) == 1 else arguments.file
     files.prepare(arguments.out, outputs, reading.files(source))
+    if getattr(arguments, "save", None) is not None:
+        from fmtsa_jax.storage.archive import check_target
+
+        check_target(arguments.save)
     options = given(arguments, DIARY_FLAGS)
     if any("=" in code for code in options.get("missing", [])):
         codes, options["missing"] = options["missing"], {}

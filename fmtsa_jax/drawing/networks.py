@@ -47,9 +47,9 @@ class Networks:
             fit.model.quantities("network", covariates) for covariates in self._scenarios(fit.estimates.fitted).values()
         ]
         self.labels, self.numbers = quantities[0].labels, [fit.infer(one, level=level) for one in quantities]
-        self._sd = fit.scenarios.standard_units()[0]
+        self._sd = fit.scenarios.standard_units()[0][list(fit.model.nodes.values())]
 
-        rows, names = {label[:4]: row for row, label in enumerate(self.labels)}, fit.model.variables
+        rows, names = {label[:4]: row for row, label in enumerate(self.labels)}, fit.model.nodes
         self._means = [rows["mean", name, None, None] for name in names]
         self._lags = np.array([[rows["lag", to, of, lag] for of in names] for to in names])
         lower = np.array([[rows.get(("innovation", to, of, None), 0) for of in names] for to in names])
@@ -104,7 +104,7 @@ class Networks:
             rule = f"Solid: at least {_FAINT} when standardised"
         else:
             rule = f"Solid: the {self.level:.0%} interval excludes 0"
-        rest = "dashed" if len(self.fit.model.variables) <= MOST_NODES_IN_FULL else "left out"
+        rest = "dashed" if len(self.fit.model.nodes) <= MOST_NODES_IN_FULL else "left out"
         medians = " Means are medians over people." * (len(people) > 1 and self.fit.pooled)
         return (
             f"{rule}; other edges are {rest}. Blue is positive, orange negative; width is standardised size.{medians}"

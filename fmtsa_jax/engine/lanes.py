@@ -63,6 +63,11 @@ def pad(array: AnyArray, *sizes: int) -> AnyArray:
     return namespace(array).pad(array, widths + [(0, 0)] * (array.ndim - len(sizes)))
 
 
+def block_diagonal(first: Matrix, second: Matrix) -> Matrix:
+    size = len(first) + len(second)
+    return pad(first, size, size) + pad(second[::-1, ::-1], size, size)[::-1, ::-1]
+
+
 def namespace(*arrays: AnyArray) -> Any:
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 

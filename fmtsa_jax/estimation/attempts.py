@@ -81,13 +81,13 @@ def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
             failure = Failure(
                 NOT_IDENTIFIED,
                 f"The data cannot determine {listing(names[involved])}: other values fit equally well. "
-                "Fix one of these parameters, or moderate fewer.",
+                "Fix one of these parameters, or simplify the model.",
             )
         elif outcome == Outcome.UNSETTLED:
             failure = Failure(
                 NOT_CONVERGED,
                 "The likelihood had no stable maximum near any of several starting points. "
-                "Use fewer variables or moderate fewer parameters.",
+                "Use fewer variables or free parameters.",
             )
         else:
             failure = Failure(

@@ -1,7 +1,6 @@
-"""The parametric bootstrap: new answers from each person's estimates, at their own moderators and gaps."""
+"""The bootstrap: refits of samples that the model draws."""
 
 import warnings
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ from jaxtyping import Float
 from fmtsa_jax.estimation import draws, parallel
 from fmtsa_jax.estimation.model import Quantities
 from fmtsa_jax.estimation.refitting import Copies, Fitted
-from fmtsa_jax.estimation.systems import Systems
 
 # With fewer usable draws, those that are left say little about the tails.
 LEAST_SHARE = 0.9
@@ -33,13 +31,11 @@ def bootstrap(
     summaries, failed = np.full((3, len(fitted.series), size), np.nan), 0
 
     def work(copies: Copies) -> tuple[np.ndarray, int]:
-        series = fitted.series.take(copies.people)
-        systems = Systems(fitted.model, series)
-        constants = fitted.model.constants(systems.series, systems.units, proper=True)
-        answers = systems.simulated(
-            fitted.estimates.values[copies.people], draws.numbered(seeds[copies.people], copies.number), constants
+        own_seeds = draws.numbered(seeds[copies.people], copies.number)
+        series = fitted.model.redrawn(
+            fitted.series.take(copies.people), fitted.estimates.values[copies.people], own_seeds
         )
-        values = fitted.reopen(copies, replace(series, answers=answers)).refit()
+        values = fitted.reopen(copies, series).refit()
         return quantities.compute(values.T[:, None], copies.people)[:, 0].T, int(np.isnan(values[:, 0]).sum())
 
     parts = parallel.split(np.full(len(people), count * size * (not fitted.pooled)), _CELLS, len(people))

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import Batch, chunks
-from fmtsa_jax.estimation.model import Failure, Model
+from fmtsa_jax.estimation.model import Estimable, Failure
 from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Ragged, Series
 
@@ -20,7 +20,7 @@ class Concentrated:
     A pooled fit is one group. Its bootstrap samples or imputations are several.
     """
 
-    def __init__(self, model: Model, series: Series, groups: Ragged) -> None:
+    def __init__(self, model: Estimable, series: Series, groups: Ragged) -> None:
         merged = series.merged()
         units = merged.units()
         self.model, self.groups, self.own = model, groups, model.table.personal_count

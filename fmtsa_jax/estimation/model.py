@@ -1,6 +1,6 @@
 """What a model family supplies to be fitted. Everything else is inherited."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,10 +8,11 @@ from jaxtyping import Float, Int
 
 from fmtsa_jax.engine.tiles import Dynamics
 from fmtsa_jax.estimation.parameters import Affine, Label, ParameterTable
-from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.estimation.series import Ragged, Series, Units
 
 CONVERGED = "converged"
 BOUNDARY = "boundary"
+IMPROPER = "improper"
 NOT_IDENTIFIED = "not_identified"
 NOT_CONVERGED = "not_converged"
 TOO_LITTLE_DATA = "too_little_data"
@@ -24,10 +25,10 @@ class Failure(NamedTuple):
 
 
 class Guesses(NamedTuple):
-    """Starting values, best first, and a positive definite approximation to the information."""
+    """Starting values, best first, and a positive definite approximation to the information, or its diagonal."""
 
     points: Float[np.ndarray, "person guess internal"]
-    information: Float[np.ndarray, "person internal internal"]
+    information: Float[np.ndarray, "person internal *internal"]
 
 
 class Quantities(NamedTuple):
@@ -39,28 +40,23 @@ class Quantities(NamedTuple):
     ]
 
 
-class Model(Protocol):
-    """A model bound to named columns.
+# From vectors (point, parameter) and whose they are, to log-likelihoods and their gradients.
+Loglik = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Estimable(Protocol):
+    """A model bound to named columns, as far as estimates and intervals need it.
 
     *Reported* values are the rows of `table`, in the user's units. *Internal* values describe the same model for
-    standardised columns. `dynamics` takes the internal values followed by the constants.
+    standardised columns. The likelihood takes the internal values followed by the constants. A *person* is whatever
+    gets its own estimates; in a panel model that is a whole data set.
     """
-
-    @property
-    def variables(self) -> tuple[str, ...]: ...
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        """The names of the covariates."""
 
     @property
     def description(self) -> str: ...
 
     @property
     def table(self) -> ParameterTable: ...
-
-    @property
-    def dynamics(self) -> Dynamics: ...
 
     def rows(self, name: str) -> list[int]:
         """The rows of the table that a name, as users write it, stands for."""
@@ -78,10 +74,44 @@ class Model(Protocol):
         With `proper`, the start is one that can be drawn from.
         """
 
+    def likelihood(self, standardised: Series) -> Loglik: ...
+
     def guesses(self, standardised: Series) -> Guesses: ...
 
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         """The people whose values are degenerate or inadmissible."""
+
+    def redrawn(self, series: Series, values: Float[np.ndarray, "person row"], seeds: np.ndarray) -> Series:
+        """A bootstrap sample for each person."""
+
+    def scores(
+        self, series: Series, values: np.ndarray, root: np.ndarray
+    ) -> tuple[Float[np.ndarray, "free unit"], Ragged]:
+        """The slopes of each independent unit's log-likelihood along the columns of `root`, and whose they are."""
+
+    def plain(self) -> dict[str, Any]:
+        """The family's `name` and its `options` as plain data, from which it can be rebuilt."""
+
+    def methods(self) -> str:
+        """The model in the words of a methods section."""
+
+
+class Model(Estimable, Protocol):
+    """A model of single series."""
+
+    @property
+    def variables(self) -> tuple[str, ...]: ...
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the covariates."""
+
+    @property
+    def nodes(self) -> Mapping[str, int]:
+        """The leading states, which form the network, each with the variable whose unit it has. There may be none."""
+
+    @property
+    def dynamics(self) -> Dynamics: ...
 
     def rescaling(
         self, answer_sd: Float[np.ndarray, "item person"], covariate_sd: Float[np.ndarray, "term person"]
@@ -93,9 +123,3 @@ class Model(Protocol):
 
     def obstacle_to_nesting(self, wider: "Model") -> str | None:
         """Why this model is not a special case of `wider`, or None if it is."""
-
-    def plain(self) -> dict[str, Any]:
-        """The family's `name` and its `options` as plain data, from which it can be rebuilt."""
-
-    def methods(self) -> str:
-        """The model in the words of a methods section."""

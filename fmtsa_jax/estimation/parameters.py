@@ -22,12 +22,14 @@ class Label(NamedTuple):
     def name(self) -> str:
         """How users write it: `mean(down)`, `down[-2] -> calm`, `down <-> calm`, and `alone: ...` for a slope."""
         arguments = dict.fromkeys(name for name in (self.predictor, self.outcome) if name is not None)
-        if self.block == "lag":
+        if not arguments:
+            name = self.block
+        elif self.block == "lag":
             name = f"{self.predictor}{'' if self.lag == 1 else f'[-{self.lag}]'} -> {self.outcome}"
         elif self.block == "innovation":
             name = f"{self.predictor} <-> {self.outcome}"
         else:
-            name = f"{self.block}({', '.join(arguments)})" if arguments else self.block
+            name = f"{self.block}({', '.join(arguments)})"
         return name if self.moderator is None else f"{self.moderator}: {name}"
 
 
@@ -128,10 +130,11 @@ class Coordinates(NamedTuple):
     def nearest(
         self,
         internal: Float[np.ndarray, "person guess internal"],
-        information: Float[np.ndarray, "person internal internal"],
+        information: Float[np.ndarray, "person internal *internal"],
     ) -> tuple[Float[np.ndarray, "person guess free"], Float[np.ndarray, "person free free"]]:
         """The points closest to unconstrained guesses in the metric of `information`, and that metric here."""
-        weighted = self.internal.matrix.mT @ information
+        across = self.internal.matrix.mT
+        weighted = across @ information if information.ndim == 3 else across * information[:, None]
         metric = weighted @ self.internal.matrix
         points = np.linalg.solve(metric, weighted @ (internal - self.internal.offset[:, None]).mT).mT
         return np.maximum(points, self.lower[:, None]), metric

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,10 +13,11 @@ from fmtsa_jax.estimation.batch import Batch, chunks
 from fmtsa_jax.estimation.concentrated import Concentrated
 from fmtsa_jax.estimation.descent import Search, descend
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.series import Ragged, Series
 
 Result = TypeVar("Result")
+Family = TypeVar("Family", bound=Estimable)
 
 _MOST_STEPS = 150
 
@@ -30,8 +31,8 @@ class Copies(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted:
-    model: Model
+class Fitted(Generic[Family]):
+    model: Family
     series: Series
     estimates: Estimates
     pooled: bool
@@ -68,7 +69,7 @@ class Fitted:
 class Reopened:
     """Problems that stand at earlier estimates, with their covariance there. A problem is a person or a group."""
 
-    def __init__(self, model: Model, series: Series, estimates: Estimates, groups: Ragged | None) -> None:
+    def __init__(self, model: Estimable, series: Series, estimates: Estimates, groups: Ragged | None) -> None:
         self.objective = Batch(model, series) if groups is None else Concentrated(model, series, groups)
         self.members = Ragged(np.ones(len(series), int)) if groups is None else groups
         self.own = own = 0 if groups is None else model.table.personal_count

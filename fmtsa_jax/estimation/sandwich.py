@@ -7,7 +7,6 @@ import numpy as np
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.refitting import Copies, Fitted
-from fmtsa_jax.estimation.systems import Systems
 
 LEAST_CLUSTERS = 10
 
@@ -23,9 +22,8 @@ def robust(fitted: Fitted, progress: bool) -> Estimates:
     # Along the columns of the root the inverse Hessian is the identity, so the covariance is the scores' alone.
     def work(copies: Copies) -> tuple[np.ndarray, np.ndarray]:
         series, own = fitted.series.take(copies.people), estimates[copies.people]
-        systems = Systems(fitted.model, series)
-        scores = systems.slopes(systems.terms, own.values, own.root)
-        return series.people.gram(scores), series.people.total(scores).T
+        scores, units = fitted.model.scores(series, own.values, own.root)
+        return units.gram(scores), units.total(scores).T
 
     for copies, part in replace(fitted, pooled=False).map_copies(
         work, 1, "Scores" if progress else None, effort=free // 4 + 1

@@ -6,12 +6,12 @@ from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.attempts import Problem, solve
 from fmtsa_jax.estimation.batch import Batch, chunks
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.optimiser import Outcome
 from fmtsa_jax.estimation.series import Series
 
 
-def fit_separately(model: Model, series: Series, progress: bool = False) -> Estimates:
+def fit_separately(model: Estimable, series: Series, progress: bool = False) -> Estimates:
     estimates = Estimates.blank(model.table, np.zeros(len(series), int))
     parts = chunks(model, series.people.counts)
     for people, part in parallel.map_chunks(
@@ -21,7 +21,7 @@ def fit_separately(model: Model, series: Series, progress: bool = False) -> Esti
     return estimates
 
 
-def fit_chunk(model: Model, series: Series) -> Estimates:
+def fit_chunk(model: Estimable, series: Series) -> Estimates:
     table = model.table
     estimates = Estimates.blank(table, series.occasions_answered())
     refused = model.screen(series)

@@ -45,6 +45,16 @@ class Systems:
         """The mean and the SD of each variable without its measurement error, given all rows."""
         return self._moments(self._map(_smoothed, values))
 
+    def latent(self, values: Float[np.ndarray, "copy person row"]) -> Float[np.ndarray, "copy 2 state row"]:
+        """The mean and the SD of the nodes, given all rows; of all states if there are no nodes."""
+        mean, variance = np.split(self._map(_states, values), 2, axis=1)
+        moments, owners = np.stack([mean, np.sqrt(np.maximum(variance, 0))], 1), list(self.model.nodes.values())
+        return (
+            moments[:, :, : len(owners)] * self.series.people.spread(self.units.answer_scale[owners])
+            if owners
+            else moments
+        )
+
     def simulated(
         self, values: Float[np.ndarray, "person row"], seeds: Seeds, constants: np.ndarray
     ) -> Float[np.ndarray, "item row"]:
@@ -91,8 +101,9 @@ class Systems:
 def row_moments(
     method: str, model: Model, series: Series, values: Float[np.ndarray, "person row"]
 ) -> Float[np.ndarray, "2 item row"]:
-    """`Systems.expected` or `Systems.smoothed` for any number of people; NaN for those without values."""
-    moments, people = np.full((2, *series.answers.shape), np.nan), np.flatnonzero(np.isfinite(values).all(1))
+    """`Systems.expected`, `smoothed` or `latent` for any number of people; NaN for those without values."""
+    size = (len(model.nodes) or model.dynamics.states) if method == "latent" else len(series.answers)
+    moments, people = np.full((2, size, len(series.begins)), np.nan), np.flatnonzero(np.isfinite(values).all(1))
 
     def work(chunk: np.ndarray) -> np.ndarray:
         return getattr(Systems(model, series.take(people[chunk])), method)(values[None, people[chunk]])[0]
@@ -113,6 +124,10 @@ def _expected(system: engine.System, answers: Array, _: Array) -> Array:
 def _smoothed(system: engine.System, answers: Array, _: Array) -> Array:
     signal = vmap(lambda state, occasion: measure(state, occasion._replace(error_cov=None), answers.shape[1]))
     return _stacked(signal(engine.smooth(system, answers), system.occasions))
+
+
+def _states(system: engine.System, answers: Array, _: Array) -> Array:
+    return _stacked(engine.smooth(system, answers))
 
 
 def _simulated(system: engine.System, answers: Array, keys: Array) -> Array:

@@ -15,10 +15,11 @@ from fmtsa_jax.estimation.model import Model
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import row_moments
 from fmtsa_jax.models.moderated_var.model import ModeratedVAR
+from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.results import Fit, fitting, tables
 
 
-def select_moderation(model: ModeratedVAR, diary: Diary, *, gamma: float = 1.0, progress: bool = True) -> Fit:
+def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, progress: bool = True) -> Fit:
     """Chooses each person's moderation effects along a lasso path, by the extended BIC.
 
     The fit has unpenalised estimates of the chosen effects, zeros for the rest, and no standard errors or p-values.
@@ -67,6 +68,8 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
     """
     if not isinstance(holdout, Real) or not 0 < holdout < 1:
         raise InputError(f"holdout={holdout!r} must lie between 0 and 1.")
+    if not isinstance(model, ModeratedVAR):
+        raise InputError(f"The rivals are those of a ModeratedVAR, not of a {type(model).__name__}.")
     bound, sample = _single_fill(model).bind(diary)
     series, people = sample.series, sample.series.people
     earlier = series.any_answered.cumsum() - series.any_answered
@@ -104,8 +107,8 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _single_fill(model: ModeratedVAR) -> ModeratedVAR:
-    if not isinstance(model, ModeratedVAR):
+def _single_fill(model: SeriesModel) -> SeriesModel:
+    if not isinstance(model, SeriesModel):
         raise InputError(f"Expected a model, such as fm.ModeratedVAR(...), not a {type(model).__name__}.")
     if model.imputed():
         raise InputError("This analysis needs one value per occasion. Use another rule than fill='multiple'.")

@@ -11,6 +11,7 @@ from fmtsa_jax.plot.causal import (
 from fmtsa_jax.plot.effects import coefficients, effect
 from fmtsa_jax.plot.networks import network
 from fmtsa_jax.plot.over_time import residuals, series
+from fmtsa_jax.plot.panel import paths
 
 __all__ = [
     "coefficient_paths",
@@ -20,6 +21,7 @@ __all__ = [
     "general_response",
     "impulse_impact",
     "network",
+    "paths",
     "positivity",
     "residuals",
     "series",

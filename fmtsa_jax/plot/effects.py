@@ -20,13 +20,12 @@ _ROWS_PER_PANEL = 40
 def coefficients(
     fit: Fit, person: Any = None, *, standardised: bool = True, level: float = 0.95, **intervals: Any
 ) -> np.ndarray:
-    """One person's moderation effects, or a pooled fit's; without moderators, the lagged effects."""
+    """One person's moderation effects, or a pooled fit's; without moderators, the lagged effects and loadings."""
     people, labels = chosen_people(fit, person, several=fit.pooled), fit.model.table.labels
-    rows = [
-        row
-        for row, label in enumerate(labels)
-        if (label.moderator is not None if fit.model.terms else label.block == "lag")
-    ]
+    slopes, standardised = fit.model.table.is_slope, standardised and bool(fit.model.nodes)
+    rows = np.flatnonzero(
+        slopes if slopes.any() else [label.block in ("lag", "loading") or not fit.model.nodes for label in labels]
+    )
     table = pd.DataFrame(
         {
             name: values[people[0], rows]
@@ -49,7 +48,7 @@ def coefficients(
     for panel, (term, part) in zip(axes.flat, panels, strict=False):
         _intervals(panel, part, sideways=True)
         panel.set_yticks(range(len(part)), part["name"])
-        panel.set(ylim=(tallest - 0.5, -0.5), title=f"Change with {term}" if term else "Lagged effects")
+        panel.set(ylim=(tallest - 0.5, -0.5), title=f"Change with {term}" if term else "Estimates")
         panel.tick_params(labelbottom=True)
     for unused in axes.flat[len(panels) :]:
         unused.set_axis_off()

@@ -39,7 +39,7 @@ def network(
         standardised: Whether to write lagged effects in observed SDs.
     """
     people = chosen_people(fit, person, several=True)
-    networks, layout = Networks(fit, moderator, at, lag, standardised, level), shapes.Layout(fit.model.variables)
+    networks, layout = Networks(fit, moderator, at, lag, standardised, level), shapes.Layout(tuple(fit.model.nodes))
     size = layout.high - layout.low
     titles = (
         [textwrap.fill(title, int(size.real / 5.6)) for title in networks.titles(people)]

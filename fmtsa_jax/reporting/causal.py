@@ -1,7 +1,5 @@
 """What the report of a causal fit shows."""
 
-import base64
-import io
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +12,7 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.models import CausalFit
 from fmtsa_jax.models.causal import positivity, summary
 from fmtsa_jax.plot.style import styled
+from fmtsa_jax.reporting.images import embedded
 from fmtsa_jax.reporting.tables import Table
 from fmtsa_jax.text import number
 
@@ -60,7 +59,7 @@ class CausalPage:
         return {
             "changes": places or ["No coefficient has a change point."],
             "coefficients": Table.of(summary.coefficient_table(own.tidy(self.level))),
-            "paths": _image(plot.coefficient_paths(own, **self.intervals).flat[0].figure),
+            "paths": embedded(plot.coefficient_paths(own, **self.intervals).flat[0].figure),
             "exposures": [
                 (name, self._averages(own, name), self._effects(own, name))
                 for name in own.model.exposures
@@ -109,11 +108,4 @@ class CausalPage:
             plot.positivity(own, exposure, ax=axes[1, 2])
         else:
             axes[1, 2].set_visible(False)
-        return _image(figure)
-
-
-def _image(figure: Any) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=120)
-    plt.close(figure)
-    return base64.b64encode(picture.getvalue()).decode()
+        return embedded(figure)

@@ -11,13 +11,13 @@ from fmtsa_jax.drawing import shapes
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.models import CausalFit
 from fmtsa_jax.reporting.networks import NetworkPage
-from fmtsa_jax.results import Fit
+from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.writing import replacing
 
 
 def report(
-    fit: Fit | CausalFit,
+    fit: Fit | CausalFit | PanelFit,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -43,9 +43,13 @@ def report(
     environment.filters["xy"] = lambda points: " ".join(f"{point.real:.1f},{-point.imag:.1f}" for point in points)
     page: Any
     if isinstance(fit, CausalFit):
-        from fmtsa_jax.reporting.causal import CausalPage  # not at the top, as it alone needs matplotlib
+        from fmtsa_jax.reporting.causal import CausalPage  # not at the top, as networks need no matplotlib
 
         page = CausalPage(fit, people, intervals)
+    elif isinstance(fit, PanelFit):
+        from fmtsa_jax.reporting.panel import PanelPage
+
+        page = PanelPage(fit, intervals)
     else:
         page = NetworkPage(require_fit(fit), people, intervals)
     with replacing(target) as draft:

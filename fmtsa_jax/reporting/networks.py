@@ -21,12 +21,13 @@ _ALPHA = 0.05
 class NetworkPage:
     """Everything is computed for everyone at once; the template then asks for one person at a time."""
 
-    template, title = "networks.html", "Moderated networks"
+    template = "networks.html"
 
     def __init__(self, fit: Fit, people: Sequence[Any] | None, intervals: dict[str, Any]) -> None:
         sample, table = fit.sample, fit.model.table
         self.fit, self.fitted, self.level = fit, fit.estimates.fitted, intervals.get("level", 0.95)
         self.intervals = intervals
+        self.title = "Moderated networks" if tuple(fit.model.nodes) == fit.model.variables else "Latent dynamics"
         self.single = fit.pooled or len(sample.people) == 1
         listed = range(min(MOST_PEOPLE, len(sample.people))) if people is None else sample.indices(people)
         self.listed = [] if self.single else list(listed)
@@ -45,9 +46,11 @@ class NetworkPage:
         )
 
         usable = len(self.fitted) > 0
-        self.layout = shapes.Layout(fit.model.variables)
+        self.layout = shapes.Layout(tuple(fit.model.nodes) or fit.model.variables)
         names: list[str | None] = [moderator.name for moderator in sample.moderators]
-        self.networks = [Networks(fit, name, level=self.level) for name in names or [None] if usable]
+        self.networks = [
+            Networks(fit, name, level=self.level) for name in names or [None] if usable and fit.model.nodes
+        ]
         self.tests = fit.test() if usable and fit.selection is None and (table.source[rows] >= 0).any() else None
         self.diagnostics = fit.diagnostics() if usable and sample.has_data else None
         self.methods = sentences.methods(
@@ -83,6 +86,10 @@ class NetworkPage:
                 }
             )
         return figures
+
+    def other_values(self, person: int | None) -> Table | None:
+        table = summary.outside_network(self.fit, self.intervals, person)
+        return None if table is None else Table.of(table)
 
     def effects(self, person: int | None) -> Table | None:
         if not self.slopes.labels:

@@ -67,7 +67,8 @@ def methods(fit: Fit, ci: str, level: float, test: str | None) -> str:
     ]
     if fit.selection is None:
         sentences.append(
-            f"Moderation effects have {level:.0%} {_INTERVALS[ci]}; values of the networks have Wald intervals."
+            f"Parameters have {level:.0%} "
+            f"{_INTERVALS[ci]}{'; values of the networks have Wald intervals' * bool(fit.model.nodes)}."
         )
     if test is not None:
         name = {"lr": "likelihood-ratio tests", "wald": "Wald tests", "D1": "D1 tests"}[test]

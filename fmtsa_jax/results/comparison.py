@@ -1,16 +1,19 @@
 """Compares models of the same answers."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.parameters import ParameterTable
 from fmtsa_jax.results.fit import Fit, criteria, require_fit
+from fmtsa_jax.results.panel import PanelFit
 
 
-def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
+def compare(*fits: Fit | PanelFit, **named: Fit | PanelFit) -> pd.DataFrame:
     """A row per person and model: AIC, BIC, their distance from the person's best, and a likelihood-ratio test.
 
     Each model is tested against the one before it, if either contains the other; `note` says why not. If a fit is
@@ -19,18 +22,19 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     models = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
     if len(models) < 2:
         raise InputError("Give at least two fits to compare.")
-    first, *others = map(require_fit, models.values())
-    for name, fit in zip(list(models)[1:], others, strict=True):
-        if fit.sample.overview.fingerprint != first.sample.overview.fingerprint:
-            raise InputError(
-                f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be "
-                "compared. The people, the variables and their values must be the same; so must the rows that a "
-                "diffuse start leaves out."
-            )
-    pooled = [fit.estimates.took_part for fit in models.values() if fit.pooled]
-    if any((members != pooled[0]).any() for members in pooled):
-        raise InputError("The pooled fits left out different people, so their likelihoods cannot be compared.")
-    tables = [_overall(fit, pooled[0]) if pooled else fit.glance().drop(columns="message") for fit in models.values()]
+    if len({isinstance(fit, PanelFit) for fit in models.values()}) > 1:
+        raise InputError("A panel model can be compared only with other panel models.")
+    prints = [
+        fit.sample.fingerprint if isinstance(fit, PanelFit) else require_fit(fit).sample.overview.fingerprint
+        for fit in models.values()
+    ]
+    for name in (name for name, own in zip(models, prints, strict=True) if own != prints[0]):
+        raise InputError(
+            f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be "
+            "compared. The people, the variables and their values must be the same; so must the rows that a "
+            "diffuse start leaves out."
+        )
+    tables = _tables(list(models.values()))
     tests = [{"chisq": np.nan, "df": np.nan, "p": np.nan, "note": ""}]
     tests += [_test(*pair) for pair in itertools.pairwise(zip(models.values(), tables, strict=True))]
     best = {name: pd.concat([table[name] for table in tables], axis=1).min(axis=1) for name in ("aic", "bic")}
@@ -43,6 +47,19 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
 
 
+def _tables(fits: list[Any]) -> list[pd.DataFrame]:
+    if isinstance(fits[0], PanelFit):
+        if len({fit.model.restriction for fit in fits}) > 1:
+            raise InputError(
+                "A REML likelihood can be compared only with another of the same fixed effects. Use method='ml'."
+            )
+        return [fit.glance().loc[:, :"bic"].drop(columns="message") for fit in fits]
+    pooled = [fit.estimates.took_part for fit in fits if fit.pooled]
+    if any((members != pooled[0]).any() for members in pooled):
+        raise InputError("The pooled fits left out different people, so their likelihoods cannot be compared.")
+    return [_overall(fit, pooled[0]) if pooled else fit.glance().drop(columns="message") for fit in fits]
+
+
 def _overall(fit: Fit, members: np.ndarray) -> pd.DataFrame:
     fits = fit.glance().drop(columns="message")
     if fit.pooled:
@@ -53,13 +70,14 @@ def _overall(fit: Fit, members: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"person": [pd.NA], "status": status, **criteria(loglik, n_params, n_obs)})
 
 
-def _test(one: tuple[Fit, pd.DataFrame], other: tuple[Fit, pd.DataFrame]) -> dict[str, object]:
+def _test(one: tuple[Any, pd.DataFrame], other: tuple[Any, pd.DataFrame]) -> dict[str, object]:
     (narrow, small), (wide, large) = sorted([one, other], key=lambda pair: pair[1]["n_params"].sum())
     df, chisq = large["n_params"] - small["n_params"], 2 * (large["loglik"] - small["loglik"])
-    if obstacle := _obstacle(narrow, wide) or ("the models are the same" * bool((df == 0).all())):
+    obstacle = narrow.model.obstacle_to_nesting(wide.model) if isinstance(narrow, PanelFit) else _obstacle(narrow, wide)
+    if obstacle := obstacle or ("the models are the same" * bool((df == 0).all())):
         return {"chisq": np.nan, "df": np.nan, "p": np.nan, "note": f"no test: {obstacle}"}
     valid = chisq > -1e-4
-    bounds = [np.isfinite(fit.model.table.lower[fit.model.table.leaders]).sum() for fit in (narrow, wide)]
+    bounds = [_bounded(fit.model.table) for fit in (narrow, wide)]
     note = np.select(
         [chisq.isna(), ~valid],
         ["no test: a fit failed", "no test: the larger model found only a lower maximum"],
@@ -67,6 +85,18 @@ def _test(one: tuple[Fit, pd.DataFrame], other: tuple[Fit, pd.DataFrame]) -> dic
     )
     chisq = chisq.clip(lower=0).where(valid)
     return {"chisq": chisq, "df": df, "p": special.chdtrc(df, chisq), "note": note}
+
+
+def _bounded(table: ParameterTable) -> int:
+    """The free parameters that cannot be negative; a random intercept's variance counts though it may come out so."""
+    free = [(table.labels[row], table.lower[row]) for row in table.leaders]
+    return len(
+        {
+            label[:3]
+            for label, lower in free
+            if np.isfinite(lower) or (label.block == "between" and label.outcome == label.predictor)
+        }
+    )
 
 
 def _obstacle(narrow: Fit, wide: Fit) -> str | None:

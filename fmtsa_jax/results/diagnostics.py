@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy import special
 
 from fmtsa_jax.engine.segments import position_in_run
-from fmtsa_jax.errors import require_count
+from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import row_moments
@@ -40,6 +40,17 @@ def states(fit: "Fit", level: float) -> pd.DataFrame:
     series = fit.versions()[0].series
     mean, sd = row_moments("smoothed", fit.model, series, fit.estimates.values)
     return _by_occasion(fit, {"observed": series.answers, "estimate": mean, "se": sd, **wald.limits(mean, sd, level)})
+
+
+def scores(fit: "Fit", level: float) -> pd.DataFrame:
+    model = fit.model
+    if tuple(model.nodes) == model.variables:
+        raise InputError("This model has no factors. For its variables without measurement error, use states().")
+    mean, sd = row_moments("latent", model, fit.versions()[0].series, fit.estimates.values)
+    names = tuple(model.nodes) or tuple(f"state[{number}]" for number in range(len(mean)))
+    return _by_occasion(fit, {"estimate": mean, "se": sd, **wald.limits(mean, sd, level)}, names).rename(
+        columns={"variable": "factor"}
+    )
 
 
 def tests(fit: "Fit", lags: int) -> pd.DataFrame:
@@ -80,8 +91,8 @@ def autocorrelations(
     return np.swapaxes(found, 0, 1)
 
 
-def _by_occasion(fit: "Fit", numbers: dict[str, np.ndarray]) -> pd.DataFrame:
+def _by_occasion(fit: "Fit", numbers: dict[str, np.ndarray], names: tuple[str, ...] = ()) -> pd.DataFrame:
     grid = fit.sample.observed.grid
     return tables.by_variable(
-        {"person": grid.people.repeat(grid.lengths), "occasion": grid.occasion}, fit.model.variables, numbers
+        {"person": grid.people.repeat(grid.lengths), "occasion": grid.occasion}, names or fit.model.variables, numbers
     )

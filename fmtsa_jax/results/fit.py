@@ -11,6 +11,7 @@ from jaxtyping import Bool
 
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import rubin
+from fmtsa_jax.estimation.draws import person_seeds
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import Model, Quantities
 from fmtsa_jax.estimation.parameters import Label
@@ -132,6 +133,10 @@ class Fit:
         """Each variable at every occasion, free of measurement error, given all answers and the estimates."""
         return diagnostics.states(self, level)
 
+    def scores(self, level: float = 0.95) -> pd.DataFrame:
+        """Each factor (or state of a user-defined model) at every occasion, given all answers and the estimates."""
+        return diagnostics.scores(self, level)
+
     def forecast(self, steps: int = 5, moderators: Values = None, *, level: float = 0.95) -> pd.DataFrame:
         """The next occasions on each person's grid, with intervals that carry the uncertainty of the estimates.
 
@@ -166,10 +171,11 @@ class Fit:
         pairs = self.imputations or [Imputation(self.estimates, series)]
         return [Fitted(self.model, own or series, estimates, self.pooled) for estimates, own in pairs]
 
+    def seeds(self, seed: int) -> np.ndarray:
+        return person_seeds(self.sample.people, seed)
+
     def infer(self, quantities: Quantities | None, **intervals: Any) -> Numbers:
-        if unknown := set(intervals) - set(Method._fields):
-            raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(Method._fields)}.")
-        method = Method(**intervals)
+        method = Method.of(intervals)
         if quantities is not None or method.ci == "wald":
             return infer(self, quantities, method)
         if method not in self._refitted:  # a table, a figure and a report then share one bootstrap
@@ -210,5 +216,5 @@ def criteria(loglik: Any, n_params: Any, n_obs: Any) -> dict[str, Any]:
 
 def require_fit(fit: object) -> Fit:
     if not isinstance(fit, Fit):
-        raise InputError(f"Expected a fit, as ModeratedVAR(...).fit(diary) returns, not a {type(fit).__name__}.")
+        raise InputError(f"Expected a fit, as a model of single series returns, not a {type(fit).__name__}.")
     return fit

@@ -1,13 +1,13 @@
 """Estimates with their uncertainty, by the method that the user names, for parameters and functions of them."""
 
 import warnings
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count
-from fmtsa_jax.estimation import bootstrap, draws, rubin, sandwich, wald
+from fmtsa_jax.estimation import bootstrap, rubin, sandwich, wald
 from fmtsa_jax.estimation.delta import delta_method
 from fmtsa_jax.estimation.estimates import Estimates, standard_errors
 from fmtsa_jax.estimation.model import Quantities
@@ -15,6 +15,7 @@ from fmtsa_jax.estimation.profiles import profile_limits
 
 if TYPE_CHECKING:
     from fmtsa_jax.results.fit import Fit
+    from fmtsa_jax.results.panel import PanelFit
 
 Numbers = dict[str, Float[np.ndarray, "person quantity"]]
 
@@ -24,6 +25,12 @@ class Method(NamedTuple):
     level: float = 0.95
     draws: int = 1000
     seed: int = 0
+
+    @classmethod
+    def of(cls, intervals: dict[str, Any]) -> "Method":
+        if unknown := set(intervals) - set(cls._fields):
+            raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(cls._fields)}.")
+        return cls(**intervals)
 
     def check(self, imputed: bool, selected: bool) -> None:
         require_choice("ci", self.ci, ("wald", "profile", "sandwich", "bootstrap"))
@@ -37,7 +44,7 @@ class Method(NamedTuple):
             raise InputError("Imputations are pooled through standard errors. Use ci='wald' or ci='sandwich'.")
 
 
-def infer(fit: "Fit", quantities: Quantities | None, method: Method) -> Numbers:
+def infer(fit: "Fit | PanelFit", quantities: Quantities | None, method: Method) -> Numbers:
     """Columns for a table of `quantities`, or of the parameters themselves."""
     ci, level = method.ci, method.level
     method.check(bool(fit.imputations), fit.selection is not None)
@@ -77,8 +84,10 @@ def _with_errors(quantities: Quantities | None, estimates: Estimates) -> np.ndar
     return np.stack(delta_method(quantities, estimates))
 
 
-def _bootstrap(fit: "Fit", quantities: Quantities, method: Method, undefined: np.ndarray) -> tuple[np.ndarray, Numbers]:
-    seeds = draws.person_seeds(fit.sample.people, method.seed)
+def _bootstrap(
+    fit: "Fit | PanelFit", quantities: Quantities, method: Method, undefined: np.ndarray
+) -> tuple[np.ndarray, Numbers]:
+    seeds = fit.seeds(method.seed)
     result = bootstrap.bootstrap(fit.versions()[0], quantities, method.level, method.draws, seeds, progress=True)
     if result.failed:
         warnings.warn(

@@ -23,8 +23,33 @@ def of_fit(fit: "Fit", intervals: dict[str, Any]) -> Summary:
     if problems := list(failures(fit)):
         blocks += [Heading("Problems"), *problems]
     if len(fit.estimates.fitted):
-        blocks += [*_networks(fit, fit.estimates.fitted), *moderation(fit, intervals)]
+        if (table := outside_network(fit, intervals)) is not None:
+            blocks += [Heading("Measurement" if fit.model.nodes else "Parameters"), table]
+        blocks += [*(_networks(fit, fit.estimates.fitted) if fit.model.nodes else ()), *moderation(fit, intervals)]
     return Summary.of(blocks)
+
+
+def outside_network(fit: "Fit", intervals: dict[str, Any], person: int | None = None) -> pd.DataFrame | None:
+    """The base values that are not about the nodes: one person's with intervals, or everyone's quartiles."""
+    labels, people = fit.model.table.labels, fit.estimates.fitted if person is None else [person]
+    if not (
+        rows := [
+            row for row, label in enumerate(labels) if label.moderator is None and label.outcome not in fit.model.nodes
+        ]
+    ):
+        return None
+    if len(people) == 1 or fit.pooled:
+        numbers = fit.infer(None, **intervals)
+        columns = {name: np.median(numbers[name][people][:, rows], 0) for name in ("estimate", "se", "lower", "upper")}
+    else:
+        columns = _quartiles(fit.estimates.values[people][:, rows])
+    return pd.DataFrame(columns, [labels[row].name for row in rows]).map(number)
+
+
+def _quartiles(values: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(
+        zip(["median", "lower quartile", "upper quartile"], np.quantile(values, [0.5, 0.25, 0.75], axis=0), strict=True)
+    )
 
 
 def moderation(fit: "Fit", intervals: dict[str, Any]) -> Iterator[Block]:
@@ -118,12 +143,6 @@ def _slopes(fit: "Fit", intervals: dict[str, Any]) -> Iterator[Block]:
         extra = {"p": [p_value(value) for value in p[0]]}
     else:
         yield f"Over {len(people):,} people. The last two columns count people with p < .05, without adjustment."
-        columns = dict(
-            zip(
-                ["median", "lower quartile", "upper quartile"],
-                np.quantile(values, [0.5, 0.25, 0.75], axis=0),
-                strict=True,
-            )
-        )
+        columns = _quartiles(values)
         extra = {name: ((p < 0.05) & (sign * values > 0)).sum(0) for name, sign in [("negative", -1), ("positive", 1)]}
     yield pd.DataFrame(columns, [labels[row].name for row in rows]).map(number).assign(**extra)

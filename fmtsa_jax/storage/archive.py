@@ -4,30 +4,28 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.models import CausalFit
-from fmtsa_jax.results import Fit
+from fmtsa_jax.models import RICLPM, CausalFit, CausalModel, DynamicFactor, LaggedMLM, ModeratedVAR, StateSpaceModel
+from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.storage import causal, networks, samples
+from fmtsa_jax.storage import causal, networks, panels, samples
 from fmtsa_jax.writing import replacing
 
 FORMAT, VERSION = "fmtsa_jax fit", 1
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
 # A file can name only these models.
-_READERS: dict[str, Callable[..., Fit | CausalFit]] = {
-    "ModeratedVAR": networks.put_together,
-    "CausalModel": causal.put_together,
-}
+_MODELS = {model.__name__: model for model in (ModeratedVAR, DynamicFactor, CausalModel, RICLPM, LaggedMLM)}
+AnyFit = Fit | CausalFit | PanelFit
 
 
-def save(fit: Fit | CausalFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
+def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
     """Writes a fit that `load` restores whole.
 
     **The file holds the participants' answers** on the model's variables and moderators, unless `data=False`.
@@ -35,11 +33,7 @@ def save(fit: Fit | CausalFit, path: str | os.PathLike[str], *, data: bool = Tru
     """
     target = Path(path)
     check_target(target)
-    sample = fit.sample if isinstance(fit, CausalFit) else require_fit(fit).sample
-    manifest, arrays = samples.take_apart(sample, data := data and sample.has_data)
-    manifest |= (
-        causal.take_apart(fit, arrays, data) if isinstance(fit, CausalFit) else networks.take_apart(fit, arrays, data)
-    )
+    manifest, arrays = _take_apart(fit, data)
     manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), **manifest}
     with replacing(target) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: np.asarray(value).tolist()))
@@ -60,7 +54,8 @@ def check_target(path: Path) -> None:
         raise InputError(f"{path} exists and is not a saved fit, so it was left alone. Choose another name.")
 
 
-def load(path: str | os.PathLike[str]) -> Fit | CausalFit:
+def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) -> AnyFit:
+    """A file holds no code, so the fit of a `StateSpaceModel` needs that `model` again."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -78,7 +73,7 @@ def load(path: str | os.PathLike[str]) -> Fit | CausalFit:
             for name in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-        return _READERS[manifest["model"]["name"]](manifest, arrays, samples.put_together(manifest, arrays))
+        return _put_together(manifest, arrays, model)
     except InputError:
         raise
     except (
@@ -95,3 +90,33 @@ def load(path: str | os.PathLike[str]) -> Fit | CausalFit:
         raise InputError(
             f"{path} is not a whole saved fit; it may be cut short or damaged ({error}). Copy or save it again."
         ) from error
+
+
+def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.Arrays]:
+    if isinstance(fit, PanelFit):
+        return panels.take_apart(fit, with_data)
+    sample = fit.sample if isinstance(fit, CausalFit) else require_fit(fit).sample
+    manifest, arrays = samples.take_apart(sample, with_data := with_data and sample.has_data)
+    if isinstance(fit, CausalFit):
+        return manifest | causal.take_apart(fit, arrays, with_data), arrays
+    return manifest | networks.take_apart(fit, arrays, with_data), arrays
+
+
+def _put_together(manifest: dict[str, Any], arrays: samples.Arrays, given: StateSpaceModel | None) -> AnyFit:
+    name, options = manifest["model"]["name"], manifest["model"]["options"]
+    if (name == "StateSpaceModel") != isinstance(given, StateSpaceModel):
+        raise InputError(
+            f"This is the fit of a {name}. Pass fm.load(path, model=...) exactly when that is your own StateSpaceModel."
+        )
+    model = given or _MODELS[name](**options)
+    if isinstance(model, RICLPM | LaggedMLM):
+        return panels.put_together(manifest, arrays, model)
+    sample = samples.put_together(manifest, arrays)
+    if isinstance(model, CausalModel):
+        return causal.put_together(manifest, arrays, sample, model)
+    if given is not None and [*given.variables, *given.moderators] != [
+        *sample.variables,
+        *(one.name for one in sample.moderators),
+    ]:
+        raise InputError("The fit was made with other variables or moderators than this model has.")
+    return networks.put_together(manifest, arrays, sample, model)

@@ -45,8 +45,8 @@ def take_apart(fit: CausalFit, arrays: Arrays, with_data: bool) -> dict[str, Any
     }
 
 
-def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample) -> CausalFit:
-    model, people, fits = CausalModel(**manifest["model"]["options"]), [], []
+def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample, model: CausalModel) -> CausalFit:
+    people, fits = [], []
     if [equation.names for equation in model.equations] != manifest["rows"]:
         raise ValueError("its terms are not those of its model")
     for who, outcomes in zip(range(len(sample.people)), manifest["outcomes"], strict=True):

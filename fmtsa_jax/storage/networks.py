@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.parameters import ParameterTable
 from fmtsa_jax.estimation.penalised import Selection
-from fmtsa_jax.models import ModeratedVAR
+from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.results import Fit
 from fmtsa_jax.results.fit import Imputation
 from fmtsa_jax.results.sample import Sample
@@ -20,8 +21,6 @@ _SELECTION = ("selected", "penalty", "effects", "loglik", "ebic")
 
 def take_apart(fit: Fit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
     all_estimates = [fit.estimates, *(one.estimates for one in fit.imputations)]
-    for number, estimates in enumerate(all_estimates):
-        arrays.put(_folder(number), estimates, _ESTIMATES)
     if fit.selection is not None:
         arrays.put("selection", fit.selection, _SELECTION)
     for number, (_, own) in enumerate(fit.imputations if with_data else (), 1):
@@ -34,25 +33,16 @@ def take_apart(fit: Fit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
         "model": fit.model.plain(),
         "pooled": fit.pooled,
         "rows": fit.model.table.labels,
-        "outcomes": [{"status": one.status.tolist(), "message": one.message.tolist()} for one in all_estimates],
+        "outcomes": [put_estimates(arrays, _folder(number), one) for number, one in enumerate(all_estimates)],
     }
 
 
-def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample) -> Fit:
-    model, people = ModeratedVAR(**manifest["model"]["options"]).for_sample(sample), len(sample.people)
-    if list(map(list, model.table.labels)) != manifest["rows"]:
-        raise ValueError("its parameters are not those of its model")
-
+def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample, options: SeriesModel) -> Fit:
+    model, people = options.bind_sample(sample)[0], len(sample.people)
+    check_rows(manifest, model.table)
     versions = []
     for number, outcome in enumerate(manifest["outcomes"]):
-        texts: Any = {name: np.array(values, object) for name, values in outcome.items()}
-        estimates, series = Estimates(**arrays.within(_folder(number), _ESTIMATES), **texts), None
-        check_shapes(
-            [(estimates.values, (people, len(model.table))), (estimates.root, (people, *model.table.selector.shape))]
-        )
-        check_shapes(
-            (getattr(estimates, name), (people,)) for name in ("loglik", "n_obs", "took_part", "status", "message")
-        )
+        estimates, series = get_estimates(arrays, _folder(number), outcome, model.table, people), None
         if sample.has_data:
             check_series(series := replace(sample.series, **arrays.within(_folder(number), SERIES)), sample)
         versions.append(Imputation(estimates, series))
@@ -65,6 +55,29 @@ def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample) ->
         tuple(versions[1:]),
         Selection(**selection) if selection else None,
     )
+
+
+def put_estimates(arrays: Arrays, folder: str, estimates: Estimates) -> dict[str, list[str]]:
+    """Returns the part that is text."""
+    arrays.put(folder, estimates, _ESTIMATES)
+    return {"status": estimates.status.tolist(), "message": estimates.message.tolist()}
+
+
+def get_estimates(
+    arrays: Arrays, folder: str, outcome: Mapping[str, Any], table: ParameterTable, people: int
+) -> Estimates:
+    texts: Any = {name: np.array(values, object) for name, values in outcome.items()}
+    estimates = Estimates(**arrays.within(folder, _ESTIMATES), **texts)
+    check_shapes([(estimates.values, (people, len(table))), (estimates.root, (people, *table.selector.shape))])
+    check_shapes(
+        (getattr(estimates, name), (people,)) for name in ("loglik", "n_obs", "took_part", "status", "message")
+    )
+    return estimates
+
+
+def check_rows(manifest: Mapping[str, Any], table: ParameterTable) -> None:
+    if list(map(list, table.labels)) != manifest["rows"]:
+        raise ValueError("its parameters are not those of its model")
 
 
 def _folder(number: int) -> str:

@@ -16,6 +16,7 @@ from fmtsa_jax.models.causal import given, imputation, summary
 from fmtsa_jax.models.causal.equations import Equation, Request, build, requests
 from fmtsa_jax.models.causal.fit import CausalFit
 from fmtsa_jax.models.causal.fitting import Person, fit_all
+from fmtsa_jax.models.naming import as_lists
 from fmtsa_jax.results.sample import Sample, require_diary
 from fmtsa_jax.text import count
 
@@ -59,9 +60,7 @@ class CausalModel:
     def __post_init__(self) -> None:
         for name in ("exposures", "covariates"):
             object.__setattr__(self, name, tuple(map(str, columns.as_list(getattr(self, name)))))
-        pairs = columns.as_list(self.interactions)
-        pairs = [pairs] if any(isinstance(pair, str) for pair in pairs) else pairs
-        object.__setattr__(self, "interactions", tuple(tuple(columns.as_list(pair)) for pair in pairs))
+        object.__setattr__(self, "interactions", as_lists(self.interactions))
         if not isinstance(self.outcome, str) or not self.exposures:
             raise InputError("Name one outcome and at least one exposure.")
         bases = [columns.fold(split_lag(name)[0]) for name in self.variables]

@@ -9,42 +9,39 @@ from jaxtyping import Bool, Float
 
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.engine.segments import ends_complete_stretch, position_in_run
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.filtered import Filtered
 from fmtsa_jax.estimation.model import Failure, Guesses, Model, Quantities
-from fmtsa_jax.estimation.parameters import Affine, Label
+from fmtsa_jax.estimation.parameters import Affine
 from fmtsa_jax.estimation.series import Series, Units
-from fmtsa_jax.models.moderated_var import checks, derived, guesses, naming, scaling, wording
+from fmtsa_jax.models import naming
+from fmtsa_jax.models.moderated_var import checks, derived, guesses, links, scaling, wording
 from fmtsa_jax.models.moderated_var.cells import Cells
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.moderated_var.model import ModeratedVAR
 
-MOST_PARAMETERS = 2000
 # In squared SDs. Without measurement error, the rows that a diffuse start conditions on erase it exactly.
 _VAGUE_VARIANCE = 1e6
 
 
-class BoundVAR:
+class BoundVAR(Filtered):
     def __init__(self, options: "ModeratedVAR", moderators: Sequence[Moderator], has_breaks: bool) -> None:
         self.options, self.variables = options, tuple(options.variables)
         self._moderators = moderators
         self.terms = tuple(term for moderator in moderators for term in moderator.terms)
-        link = options.innovation_link
-        if link == "auto":
-            link = "log" if any(moderator.kind == "continuous" for moderator in moderators) else "linear"
+        self.nodes = {name: item for item, name in enumerate(self.variables)}
+        link = links.chosen(options.innovation_link, moderators)
         cells = Cells(len(self.variables), options.lags, options.measurement_error)
-        if (size := len(cells) * (1 + len(self.terms))) > MOST_PARAMETERS:
-            raise InputError(
-                f"With every effect moderated, this model has {size:,} parameters; the limit is {MOST_PARAMETERS:,}. "
-                "Use fewer variables, lags or moderators."
-            )
-        labels = naming.cell_labels(self.variables, cells, options.form, link)
+        naming.require_size(len(cells) * (1 + len(self.terms)))
+        labels = cells.labels(self.variables, options.form, link)
         self._present = naming.moderated_cells(labels, moderators, options.moderate)
         self._positions = np.flatnonzero(self._present)
         terms = (None, *self.terms)
         rows = [labels[cell]._replace(moderator=terms[term]) for term, cell in np.argwhere(self._present)]
-        self.table = naming.parameter_table(rows, moderators, options.fixed, options.equal)
+        self.table = naming.parameter_table(
+            rows, moderators, options.fixed, options.equal, [label.name for label in labels if label.block == "error"]
+        )
 
         acting = [self._present[1:, block.ravel()].any(1) for block in cells.index]
         if options.form == "intercept":  # on centred data, a moderated lag moves the intercept too
@@ -82,7 +79,7 @@ class BoundVAR:
         free.flat[self._positions[self.table.leaders]] = True
         coefficients = (free[:, index.level] + free[:, index.lag].sum(2)).max(1)
         needs = coefficients + free[:, index.innovation.diagonal()].sum(1)
-        return checks.screen(self.dynamics, series, self.variables, self.terms, needs)
+        return checks.screen(self.options.lags, series, self.variables, self.terms, needs)
 
     def to_internal(self, units: Units) -> Affine:
         return scaling.to_internal(self.dynamics, self._positions, units)
@@ -118,20 +115,17 @@ class BoundVAR:
         return Affine(matrix[:, self._positions], offset[:, self._positions])
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
-        labels, method = derived.of_kind(kind, self.dynamics, self.variables, steps)
+        def grid(reported: np.ndarray) -> np.ndarray:
+            values = np.zeros((*self._present.shape, *reported.shape[1:]))
+            values[self._present] = reported
+            return values
 
-        def compute(reported: np.ndarray, people: np.ndarray) -> np.ndarray:
-            grid = np.zeros((*self._present.shape, *reported.shape[1:]))
-            grid[self._present] = reported
-            cells = grid[0] + (grid[1:] * covariates[:, None, None, people]).sum(0)
-            return method(derived.Process(self.dynamics, cells.reshape(len(cells), -1))).reshape(
-                -1, *reported.shape[1:]
-            )
-
-        return Quantities(tuple(labels), compute)
+        return derived.quantities(kind, self.dynamics, self.variables, steps, covariates, grid)
 
     def obstacle_to_nesting(self, wider: Model) -> str | None:
-        if not isinstance(wider, BoundVAR) or self.options.form != wider.options.form:
+        if not isinstance(wider, BoundVAR):
+            return "the models are of different families"
+        if self.options.form != wider.options.form:
             return "the forms differ"
         if self.options.initial != wider.options.initial:
             return "the starts differ"
@@ -145,11 +139,4 @@ class BoundVAR:
         )
         if self.dynamics.link != wider.dynamics.link and (self.dynamics.acting[2] or not unrestricted):
             return "the innovation links differ"
-        return None if table.lies_within(wider.table, _meaning) else "neither model contains the other"
-
-
-def _meaning(label: Label) -> tuple[Any, ...]:
-    """Regardless of the link, the order of the variables and the case of their names."""
-    names = [str(name).casefold() for name in (label.outcome, label.predictor)]
-    block = label.block.split("_")[0]
-    return block, *(sorted(names) if block == "innovation" else names), label.lag, str(label.moderator).casefold()
+        return None if table.lies_within(wider.table, naming.meaning) else "neither model contains the other"

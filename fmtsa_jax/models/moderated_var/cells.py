@@ -1,5 +1,6 @@
 """The layout of the model's numbers: a grid of terms (the base, then each moderator term) by cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.engine.lanes import AnyArray
+from fmtsa_jax.estimation.parameters import Label
 
 
 class Blocks(NamedTuple):
@@ -42,3 +44,11 @@ class Cells:
 
     def blocks(self, values: Float[AnyArray, "cell *lanes"]) -> Blocks:
         return Blocks(*(values[index] for index in self.index))
+
+    def labels(self, variables: Sequence[str], form: str, link: str) -> list[Label]:
+        labels = [Label(form, name) for name in variables]
+        labels += [Label("lag", to, of, lag) for lag in range(1, self.lags + 1) for to in variables for of in variables]
+        for row, column in np.argwhere(np.tri(self.items)):
+            block = "innovation" if link == "linear" else "innovation_log_sd" if row == column else "innovation_z"
+            labels.append(Label(block, variables[row], variables[column]))
+        return labels + [Label("error", name, name) for name in variables if self.measurement_error]

@@ -19,7 +19,7 @@ Findings = Iterator[tuple[int, Failure]]
 
 
 def screen(
-    dynamics: VarDynamics,
+    lags: int,
     series: Series,
     variables: Sequence[str],
     terms: Sequence[str],
@@ -30,7 +30,7 @@ def screen(
     rows, occasions = series.people.where(answered)
     answers, covariates = series.answers.take(rows, axis=1), series.covariates.take(rows, axis=1)
     findings = [
-        *_too_few_pairs(series, answered, dynamics.cells.lags, int(needs.sum())),
+        *(_too_few_pairs(series, answered, lags, int(needs.sum())) if lags else ()),
         *_thin_variables(answers, occasions, variables, int(needs.sum())),
         *_thin_moderators(covariates, occasions, terms, needs),
         *_copies(answers, series.people.where(series.all_answered)[1], variables, "variables"),
@@ -40,7 +40,7 @@ def screen(
 
 
 def inspect(
-    dynamics: VarDynamics, internal: np.ndarray, series: Series, variables: Sequence[str]
+    dynamics: VarDynamics, internal: np.ndarray, series: Series, variables: Sequence[str], advice: str = ""
 ) -> dict[int, Failure]:
     """Finds innovation covariances that are singular or indefinite at some occasion of the grid."""
     acting = list(dynamics.acting[2])
@@ -55,7 +55,7 @@ def inspect(
     terms = groups.spread(np.moveaxis(grid[:, [0, *(k + 1 for k in acting)]], 0, -1))
     cov = links.covariance(dynamics.link, terms[0] + (terms[1:] * covariates[:, None, None]).sum(0))
     vanished = groups.total(~(links.unexplained(cov) > _VANISHED)) > 0
-    advice = (
+    advice = advice or (
         "Measurement error may be absorbing it; try measurement_error=False."
         if dynamics.cells.measurement_error
         else "Try innovation_link='log', or leave the innovations unmoderated."

@@ -8,10 +8,10 @@ from jaxtyping import Float
 from fmtsa_jax import engine
 from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, outer, pad
 from fmtsa_jax.estimation import device
+from fmtsa_jax.estimation.model import Quantities
 from fmtsa_jax.estimation.parameters import Label
 from fmtsa_jax.models.moderated_var import links
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
-from fmtsa_jax.models.moderated_var.naming import cell_labels
 
 
 class Process:
@@ -72,11 +72,30 @@ class Process:
         return device.call(_stationary_cov, (), *arrays)[: self.items, : self.items, :lanes] + 0 * self.cov
 
 
-def of_kind(
+def quantities(
+    kind: str,
+    dynamics: VarDynamics,
+    nodes: Sequence[str],
+    steps: int,
+    covariates: Float[np.ndarray, "term person"],
+    grid: Callable[[np.ndarray], np.ndarray],
+) -> Quantities:
+    """`grid` arranges a model's reported values by term and cell."""
+    labels, method = _of_kind(kind, dynamics, nodes, steps)
+
+    def compute(reported: np.ndarray, people: np.ndarray) -> np.ndarray:
+        values = grid(reported)
+        cells = values[0] + (values[1:] * covariates[:, None, None, people]).sum(0)
+        return method(Process(dynamics, cells.reshape(len(cells), -1))).reshape(-1, *reported.shape[1:])
+
+    return Quantities(tuple(labels), compute)
+
+
+def _of_kind(
     kind: str, dynamics: VarDynamics, variables: Sequence[str], steps: int
 ) -> tuple[list[Label], Callable[[Process], np.ndarray]]:
     cells, means = (
-        cell_labels(variables, dynamics.cells, dynamics.form, "linear"),
+        dynamics.cells.labels(variables, dynamics.form, "linear"),
         [Label("mean", name) for name in variables],
     )
     lags, pairs = ([label for label in cells if label.block == block] for block in ("lag", "innovation"))

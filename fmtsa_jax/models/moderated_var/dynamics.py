@@ -49,19 +49,22 @@ class VarDynamics:
 
     def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Blocks, Starts]:
         size, lanes = (1 + self.covariates) * len(self.cells), vector.shape[1:]
-        terms = [self.cells.blocks(term) for term in vector[:size].reshape(-1, len(self.cells), *lanes)]
+        opening, fallback = map(self._repeated_over_lags, vector[size:].reshape(2, 1 + self.items, self.items, *lanes))
+        return self.arrange(vector[:size].reshape(-1, len(self.cells), *lanes)), Starts(
+            None if self.stationary_opening else opening, None if self.has_breaks else fallback, fallback
+        )
+
+    def arrange(self, grid: Float[Array, "term cell *lanes"]) -> Blocks:
+        terms = [self.cells.blocks(term) for term in grid]
         arrays = Blocks(
             *(
                 Moderated(terms[0][block], tuple(terms[1 + covariate][block] for covariate in acting))
                 for block, acting in enumerate(self.acting)
             )
         )
-        if not arrays.innovation.slopes:
-            arrays = arrays._replace(innovation=Moderated(links.covariance(self.link, arrays.innovation.base), ()))
-        opening, fallback = map(self._repeated_over_lags, vector[size:].reshape(2, 1 + self.items, self.items, *lanes))
-        return arrays, Starts(
-            None if self.stationary_opening else opening, None if self.has_breaks else fallback, fallback
-        )
+        if arrays.innovation.slopes:
+            return arrays
+        return arrays._replace(innovation=Moderated(links.covariance(self.link, arrays.innovation.base), ()))
 
     def occasion(self, arrays: Blocks, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
         level, transition, innovation, error = (

@@ -5,11 +5,20 @@ exp(Z), rescaled to a unit diagonal, where Z holds the other values around a zer
 definite for every Z, does not depend on the order of the variables, and for two variables is tanh(z).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.engine.lanes import Matrix, Vector, diagonal, identity, matmul, namespace, outer
 
 _SQUARINGS = 4
+
+
+def chosen(link: str, moderators: Sequence[Moderator]) -> str:
+    if link != "auto":
+        return link
+    return "log" if any(moderator.kind == "continuous" for moderator in moderators) else "linear"
 
 
 def covariance(link: str, values: Matrix) -> Matrix:

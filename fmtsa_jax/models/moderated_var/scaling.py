@@ -11,13 +11,18 @@ from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
 def to_internal(dynamics: VarDynamics, positions: np.ndarray, units: Units) -> Affine:
     """From the table's rows, which lie at `positions` of the grid of terms by cells, to the standardised grid."""
     people, size = units.answer_scale.shape[1], len(dynamics.cells)
-    # base + slope x = (base + slope centre) + (slope scale) z
-    terms = np.eye(1 + dynamics.covariates) * np.c_[np.ones(people), units.covariate_scale.T][:, None]
-    terms[:, 0, 1:] = units.covariate_centre.T
     cells, shift = _cell_map(dynamics, units.answer_centre.T, units.answer_scale.T)
     term, cell = np.divmod(positions, size)
-    matrix = terms[:, :, None, term] * cells[:, None, :, cell]
+    matrix = term_map(units)[:, :, None, term] * cells[:, None, :, cell]
     return Affine(matrix.reshape(people, -1, len(positions)), np.pad(shift, [(0, 0), (0, size * dynamics.covariates)]))
+
+
+def term_map(units: Units) -> Float[np.ndarray, "person term term"]:
+    """base + slope x = (base + slope centre) + (slope scale) z"""
+    scale = np.insert(units.covariate_scale, 0, 1, axis=0).T
+    terms = np.eye(scale.shape[1]) * scale[:, None]
+    terms[:, 0, 1:] = units.covariate_centre.T
+    return terms
 
 
 def _cell_map(

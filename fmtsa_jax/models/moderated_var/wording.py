@@ -1,6 +1,6 @@
 """The model in words."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.moderated_var.model import ModeratedVAR
@@ -38,9 +38,13 @@ def methods(options: "ModeratedVAR", link: str, moderated: list[str], has_breaks
         sentences.append(_LINKS[link])
     if options.measurement_error:
         sentences.append("Each variable had its own measurement error variance.")
-    sentences += [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()]
+    return " ".join(sentences + constraints(options, has_breaks))
+
+
+def constraints(options: Any, has_breaks: bool) -> list[str]:
+    sentences = [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()]
     sentences += [f"{' and '.join(names)} were held equal." for names in options.equal]
     sentences.append(_STARTS[options.initial] if isinstance(options.initial, str) else "The initial state was given.")
     if has_breaks:
         sentences.append("After each break, the state restarted from the stationary distribution.")
-    return " ".join(sentences)
+    return sentences

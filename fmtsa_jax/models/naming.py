@@ -1,9 +1,10 @@
-"""Names for the model's cells, and the parameter table that the user's choices make of them."""
+"""Names for a model's cells, and the parameter table that the user's choices make of them."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -12,19 +13,36 @@ from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, suggestion
 from fmtsa_jax.estimation.parameters import Label, ParameterTable
-from fmtsa_jax.models.moderated_var.cells import Cells
 
 BLOCKS = ("mean", "lag", "innovation")
 Selection = Sequence[str] | Mapping[str, Sequence[str]]
+MOST_PARAMETERS = 2000
+_SYMMETRIC = ("innovation", "error", "between", "initial")
 
 
-def cell_labels(variables: Sequence[str], cells: Cells, form: str, link: str) -> list[Label]:
-    labels = [Label(form, name) for name in variables]
-    labels += [Label("lag", to, of, lag) for lag in range(1, cells.lags + 1) for to in variables for of in variables]
-    for row, column in np.argwhere(np.tri(cells.items)):
-        block = "innovation" if link == "linear" else "innovation_log_sd" if row == column else "innovation_z"
-        labels.append(Label(block, variables[row], variables[column]))
-    return labels + [Label("error", name, name) for name in variables if cells.measurement_error]
+def as_names(names: Any) -> tuple[str, ...]:
+    return tuple(map(str, columns.as_list(names)))
+
+
+def as_lists(lists: Any) -> tuple[tuple[str, ...], ...]:
+    """Lists of names, of which a single one may stand alone."""
+    given = columns.as_list(lists)
+    return tuple(map(as_names, [given] if any(isinstance(one, str) for one in given) else given))
+
+
+def require_size(size: int) -> None:
+    if size > MOST_PARAMETERS:
+        raise InputError(
+            f"In full, this model has {size:,} parameters; the limit is {MOST_PARAMETERS:,}. Use fewer variables, "
+            "lags or moderators."
+        )
+
+
+def meaning(label: Label) -> tuple[Any, ...]:
+    """Regardless of the link, the order of the variables and the case of their names."""
+    names = [str(name).casefold() for name in (label.outcome, label.predictor)]
+    block = label.block.split("_")[0]
+    return block, *(sorted(names) if block in _SYMMETRIC else names), label.lag, str(label.moderator).casefold()
 
 
 class Names:
@@ -36,6 +54,7 @@ class Names:
         owner = {term: moderator.name for moderator in moderators for term in moderator.terms}
         for row, label in enumerate(labels):
             prefixes = [""] if label.moderator is None else [f"{label.moderator}:", f"{owner[label.moderator]}:"]
+            self._rows[_key(label.name)].add(row)
             for spelling in _spellings(label):
                 for prefix in prefixes:
                     self._rows[_key(prefix + spelling)].add(row)
@@ -68,16 +87,20 @@ def moderated_cells(
 
 
 def parameter_table(
-    labels: Sequence[Label], moderators: Sequence[Moderator], fixed: Mapping[str, float], equal: Sequence[Sequence[str]]
+    labels: Sequence[Label],
+    moderators: Sequence[Moderator],
+    fixed: Mapping[str, float],
+    equal: Sequence[Sequence[str]],
+    not_negative: Sequence[str] = (),
 ) -> ParameterTable:
     names, group = Names(labels, moderators), np.arange(len(labels))
     for members in equal:
         rows = [row for name in members for row in names[name]]
-        if len({(labels[row].block, labels[row].moderator is None) for row in rows}) != 1:
+        if len({(labels[row].outcome and labels[row].block, labels[row].moderator is None) for row in rows}) != 1:
             raise InputError(f"equal={list(members)!r} must name base values of one block, or slopes of one block.")
         group[np.isin(group, group[rows])] = group[rows].min()
     values = np.full(len(labels), np.nan)
-    lower = np.array([0.0 if label.block == "error" else -np.inf for label in labels])
+    lower = np.array([0.0 if label.name in not_negative else -np.inf for label in labels])
     for name, value in fixed.items():
         tied = np.isin(group, group[names[name]])
         if not isinstance(value, Real) or not np.isfinite(float(value)) or (lower[tied] > value).any():
@@ -87,19 +110,27 @@ def parameter_table(
         values[tied] = value
     free = np.isnan(values)
     source: Int[np.ndarray, "row"] = np.where(free, np.searchsorted(np.unique(group[free]), group), -1)
-    personal = np.array([label.block in ("mean", "intercept") and label.moderator is None for label in labels])
+    personal = np.array(
+        [
+            label.block in ("mean", "intercept") and label.moderator is None and label.outcome is not None
+            for label in labels
+        ]
+    )
     return ParameterTable(tuple(labels), source, np.nan_to_num(values), lower, personal)
 
 
 def _spellings(label: Label) -> list[str]:
     to, of = label.outcome, label.predictor
+    if to is None:  # an entry of a user's array
+        return [label.block.split("[")[0]]
     if label.block == "lag":
         return ["lag", f"{of} -> {to}", f"{of}[-{label.lag}] -> {to}"]
     if label.block.startswith("innovation"):
         return ["innovation", label.block, label._replace(moderator=None).name, f"{of} <-> {to}", f"{to} <-> {of}"]
-    blocks = ["error"] if label.block == "error" else ["mean", "intercept"]
-    return blocks + [f"{block}({to})" for block in blocks]
+    blocks = ["mean", "intercept"] if label.block in ("mean", "intercept") else [label.block]
+    arguments = [to] if of in (None, to) else [f"{of}, {to}", *[f"{to}, {of}"] * (label.block in _SYMMETRIC)]
+    return blocks + [f"{block}({inside})" for block in blocks for inside in arguments]
 
 
 def _key(name: object) -> str:
-    return re.sub(r"\s*(<->|->|[:()\[\]])\s*", r"\1", str(name).strip()).casefold()
+    return re.sub(r"\s*(<->|->|[:,()\[\]])\s*", r"\1", str(name).strip()).casefold()

@@ -1,0 +1,1 @@
+"""Models that users write themselves, as a JAX function."""

@@ -1,0 +1,105 @@
+"""Runs a user's function, which knows nothing of lanes or of standardised columns, inside the batched filter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fmtsa_jax.engine import Gaussian, Occasion
+from fmtsa_jax.engine.tiles import Starts
+from fmtsa_jax.errors import InputError
+
+
+@dataclass(frozen=True)
+class CustomDynamics:
+    """The vector holds the parameters over their `scales`, then the four fields of the person's `Units`."""
+
+    system: Callable[..., Occasion]
+    initial: Callable[..., Gaussian] | None
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    scales: tuple[float, ...]
+    items: int
+    terms: tuple[str, ...]
+
+    @cached_property
+    def states(self) -> int:
+        """Also checks what the user's functions return."""
+        parameters = self._named(np.ones(len(self.scales)))
+        with jax.enable_x64(True):
+            occasion = jax.eval_shape(
+                lambda *given: _arrays(self.system(*given), Occasion), parameters, dict.fromkeys(self.terms, 0.0)
+            )
+            start = self.initial and jax.eval_shape(lambda given: _arrays(self.initial(given), Gaussian), parameters)  # type: ignore[misc]
+        states, items = (*occasion.transition.shape, 1)[0], self.items
+        shapes = [
+            (states, states),
+            (states, states),
+            (states,),
+            (items, states),
+            (items,),
+            (items, items),
+            (states,),
+            (states, states),
+        ]
+        for name, array, shape in zip(
+            Occasion._fields + Gaussian._fields, (*occasion, *(start or ())), shapes, strict=False
+        ):
+            if array is not None and array.shape != shape:
+                raise InputError(
+                    f"With {states} states and {items} variables, {name} must have the shape {shape}, not "
+                    f"{array.shape}."
+                )
+        if occasion.loading is None and states < items:
+            raise InputError(f"With {states} states and {items} variables, the Occasion needs a loading.")
+        return int(states)
+
+    @property
+    def memory(self) -> None:
+        return None
+
+    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Array, Starts]:
+        def start(own: Array) -> Gaussian:
+            if self.initial is None:  # where there is no stationary distribution, there is no likelihood
+                return Gaussian(jnp.zeros(self.states), jnp.full((self.states, self.states), jnp.nan))
+            return _arrays(self.initial(self._named(own)), Gaussian)
+
+        state = jax.vmap(start, -1, -1)(vector)
+        given = state if self.initial else None
+        return vector, Starts(given, given, state)
+
+    def occasion(self, vector: Array, covariates: Float[Array, "covariate lane"]) -> Occasion:
+        return jax.vmap(self._standardised, -1, -1)(vector, covariates)
+
+    def _standardised(self, vector: Array, covariates: Array) -> Occasion:
+        _, centre, scale, origin, unit = jnp.split(
+            vector, np.cumsum([len(self.scales), self.items, self.items, len(self.terms)])
+        )
+        own = _arrays(
+            self.system(self._named(vector), dict(zip(self.terms, origin + unit * covariates, strict=True))), Occasion
+        )
+        return own._replace(
+            loading=(jnp.eye(self.items, self.states) if own.loading is None else own.loading) / scale[:, None],
+            item_intercept=((0 if own.item_intercept is None else own.item_intercept) - centre) / scale,
+            error_cov=None if own.error_cov is None else own.error_cov / jnp.outer(scale, scale),
+        )
+
+    def _named(self, vector: Any) -> dict[str, Any]:
+        values, ends = (
+            vector[: len(self.scales)] * np.array(self.scales),
+            np.cumsum([np.prod(shape, dtype=int) for _, shape in self.shapes]),
+        )
+        return {
+            name: values[start:end].reshape(shape)
+            for (name, shape), start, end in zip(self.shapes, [0, *ends], ends, strict=False)
+        }
+
+
+def _arrays(result: Any, kind: Any) -> Any:
+    if not isinstance(result, kind):
+        raise InputError(f"The function must return an fm.engine.{kind.__name__}, not a {type(result).__name__}.")
+    return kind(*(None if part is None else jnp.asarray(part, float) for part in result))

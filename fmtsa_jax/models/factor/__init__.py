@@ -1,0 +1,1 @@
+"""Dynamic factor models: a moderated VAR of latent factors, measured by items."""

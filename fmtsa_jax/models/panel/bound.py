@@ -1,0 +1,166 @@
+"""What panel models share once their waves and groups are known: the estimation layer's view of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.engine.panel import Waves
+from fmtsa_jax.estimation.draws import Seeds, Streams
+from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure, Guesses, Loglik
+from fmtsa_jax.estimation.parameters import Affine, ParameterTable
+from fmtsa_jax.estimation.series import Ragged, Series, Units
+from fmtsa_jax.models import naming
+from fmtsa_jax.models.panel.data import Structure, by_person
+from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.likelihood import PanelLikelihood
+
+# For each start: the share of the variance that lies between people, and the autoregression.
+_STARTS = np.array([[0.4, 0.2], [0.1, 0.6], [0.7, 0.0]])
+
+
+class BoundPanel:
+    """`cells` gives each parameter the cells that it fills, counted through one group after another."""
+
+    def __init__(
+        self,
+        options: Any,
+        structure: Structure,
+        layout: Layout,
+        cells: Mapping[PanelLabel, Sequence[int]],
+        fixed: Mapping[str, float],
+        not_negative: Sequence[str] = (),
+    ) -> None:
+        naming.require_size(len(cells))
+        self.options, self.structure, self.layout = options, structure, layout
+        self.variables: tuple[str, ...] = options.variables
+        self._labels: Any = tuple(cells)
+        self.table = naming.parameter_table(self._labels, (), fixed, (), not_negative)
+        self._fills = np.zeros((len(structure.groups) * layout.size, len(cells)))
+        for row, own in enumerate(cells.values()):
+            self._fills[own, row] = 1
+
+    def rows(self, name: str) -> list[int]:
+        return naming.Names(self._labels)[name]
+
+    def plain(self) -> dict[str, Any]:
+        return {"name": type(self.options).__name__, "options": asdict(self.options), "structure": self.structure}
+
+    def waves(self, reported: Float[np.ndarray, "row *lanes"]) -> list[Waves]:
+        """Each group's matrices."""
+        return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
+
+    def screen(self, series: Series) -> dict[int, Failure]:
+        columns = np.concatenate([series.answers, series.covariates[: self.layout.covariates]])
+        names, failures = (*self.variables[: self.layout.items], *self.structure.terms), {}
+        low, high = (series.people.reduce(how, columns, np.nan) for how in (np.fmin, np.fmax))
+        for column, panel in np.argwhere(~(low < high)).tolist():
+            failures[panel] = Failure(NO_VARIATION, f"{names[column]!r} never varies. Leave it out.")
+        group, needed = by_person(series, self.structure)[2], 2 * self.layout.items + self.layout.covariates + 1
+        fewest = (
+            Ragged(series.people.counts // self.layout.waves)
+            .total(group == np.arange(len(self.structure.groups))[:, None])
+            .min(0)
+        )
+        for panel in np.flatnonzero(fewest < needed).tolist():
+            found = f"There are {fewest[panel]} people{' in one group' * (len(self.structure.groups) > 1)}"
+            message = f"{found}; this model needs at least {needed}, and many more for useful estimates."
+            failures[panel] = Failure(TOO_LITTLE_DATA, message)
+        return failures
+
+    def to_internal(self, units: Units) -> Affine:
+        index, scale, terms = self.layout.index, units.answer_scale.T, slice(self.layout.covariates)
+        factor, offset = np.ones((len(scale), self.layout.size)), np.zeros((len(scale), self.layout.size))
+        factor[:, index.mean], offset[:, index.mean] = 1 / scale[:, None], -(units.answer_centre.T / scale)[:, None]
+        factor[:, index.effect] = units.covariate_scale.T[:, None, terms] / scale[..., None]
+        factor[:, index.lag] = (scale[:, None] / scale[..., None])[:, None]
+        factor[:, index.between] = 1 / (scale[:, None] * scale[..., None])
+        factor[:, index.innovation] = factor[:, None, index.between]
+        fills = self._fills.reshape(-1, self.layout.size, len(self.table))
+        matrix = factor[:, None, :, None] * fills
+        # Centring a covariate moves its effect into the means.
+        matrix[:, :, index.mean] += np.einsum(
+            "gikr,pk,pi->pgir", fills[:, index.effect], units.covariate_centre.T[:, terms], 1 / scale
+        )[:, :, None]
+        return Affine(matrix.reshape(len(scale), *self._fills.shape), np.tile(offset, len(fills)))
+
+    def constants(self, standardised: Series, units: Units, proper: bool = False) -> np.ndarray:
+        return np.zeros((len(standardised), 0))
+
+    def guesses(self, standardised: Series) -> Guesses:
+        layout, index, groups = self.layout, self.layout.index, len(self.structure.groups)
+        answers, panels = by_person(standardised, self.structure)[0], Ragged(standardised.people.counts // layout.waves)
+        answered = standardised.people.total(standardised.answered).T
+        cov = standardised.people.gram(np.nan_to_num(standardised.answers)) / np.sqrt(
+            answered[:, None] * answered[..., None]
+        )
+        cov, (share, carry) = (cov + 0.01 * np.eye(layout.items))[:, None], _STARTS.T[..., None, None]
+        points = np.zeros((len(panels.counts), len(_STARTS), layout.size))
+        points[..., index.mean] = panels.moments(answers.mT)[0].T[:, None]
+        points[..., index.between], points[..., index.innovation] = share * cov, ((1 - share) * cov)[:, :, None]
+        points[..., index.lag[1:]] = (carry * np.eye(layout.items))[:, None]
+        # Roughly what one person says about each cell.
+        each = np.ones(layout.size)
+        each[index.lag], each[index.innovation], each[index.between], each[index.effect] = 0.6, 1.5, 1.5, 2
+        return Guesses(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
+
+    def inspect(self, internal: np.ndarray, standardised: Series) -> dict[int, Failure]:
+        return {}
+
+    def redrawn(self, series: Series, values: np.ndarray, seeds: Seeds) -> Series:
+        """People are drawn with replacement within their group."""
+        waves, group = self.layout.waves, by_person(series, self.structure)[2]
+        panels = Ragged(series.people.counts // waves)
+        unit = panels.owner() * len(self.structure.groups) + group
+        members, order = Ragged(np.bincount(unit)), np.argsort(unit, kind="stable")
+        chosen = order[
+            members.starts[unit] + (Streams(seeds).draw("random", panels.counts) * members.counts[unit]).astype(int)
+        ]
+        rows = (chosen[:, None] * waves + np.arange(waves)).ravel()
+        return replace(series, answers=series.answers[:, rows], covariates=series.covariates[:, rows])
+
+    def scores(self, series: Series, values: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, Ragged]:
+        units, panels = series.units(), Ragged(series.people.counts // self.layout.waves)
+        to_internal, owner = self.to_internal(units), panels.owner()
+        alone = replace(series.standardised(units), people=Ragged(np.full(len(owner), self.layout.waves)))
+        gradients = self.plain_likelihood(alone)(to_internal(values)[owner], np.arange(len(owner)))[1]
+        parts = zip(np.split(gradients, panels.starts[1:]), to_internal.matrix @ root, strict=True)
+        return np.concatenate([own @ along for own, along in parts]).T, panels
+
+    def plain_likelihood(self, standardised: Series) -> Loglik:
+        return PanelLikelihood(self.layout, self.structure, standardised)
+
+    def obstacle_to_nesting(self, wider: Any) -> str | None:
+        if type(wider) is not type(self):
+            return "the models are of different families"
+        if len(self.structure.groups) > 1 and (self.options.groups, self.structure.groups) != (
+            wider.options.groups,
+            wider.structure.groups,
+        ):
+            return "the groups differ"
+        return (
+            None
+            if self._spelled_out(wider).lies_within(wider._spelled_out(wider), lambda label: label)
+            else "neither model contains the other"
+        )
+
+    def _spelled_out(self, finest: "BoundPanel") -> ParameterTable:
+        """The table with a row for every wave, and for every group of `finest`."""
+        rows: Any = {
+            (*naming.meaning(label), wave, group): row
+            for row, label in enumerate(self._labels)
+            for wave in (self.structure.waves if label.wave is None else [label.wave])
+            for group in (finest.structure.groups if label.group is None else [label.group])
+            if wave != self.structure.waves[0] or label.block not in ("lag", "innovation")
+            if label.block != "mean"
+            or (
+                finest.structure.groups.index(group),
+                self.structure.waves.index(wave),
+                self.variables.index(label.outcome),
+            )
+            not in finest.structure.empty
+        }
+        table, own = self.table, list(rows.values())
+        return ParameterTable(tuple(rows), table.source[own], table.fixed[own], table.lower[own], table.personal[own])

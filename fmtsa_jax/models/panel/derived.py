@@ -1,0 +1,103 @@
+"""What follows from an RI-CLPM's matrices: standardised estimates per wave, and effects over several waves."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fmtsa_jax.data import columns
+from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, outer, sandwich
+from fmtsa_jax.engine.panel import Waves
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.model import Quantities
+from fmtsa_jax.models.panel.layout import PanelLabel
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.panel.cross_lagged import BoundRICLPM
+
+Entries = Iterator[tuple[PanelLabel, np.ndarray]]
+
+
+def within_variances(waves: Waves) -> list[Matrix]:
+    steps = zip(waves.lag[1:], waves.innovation[1:], strict=True)
+    return list(
+        itertools.accumulate(steps, lambda cov, step: sandwich(step[0], cov) + step[1], initial=waves.innovation[0])
+    )
+
+
+def standardised(model: "BoundRICLPM", covariate_cov: np.ndarray) -> Quantities:
+    """As lavaan's std.all: covariances become correlations, and an innovation variance its share of the variance."""
+    names, structure = model.variables, model.structure
+
+    def shares(block: str, cov: Matrix, variance: np.ndarray, wave: int | None = None) -> Entries:
+        for to, of in np.argwhere(np.tri(len(names))):
+            yield (
+                PanelLabel(block, names[to], names[of], wave=wave),
+                cov[to, of] / (variance[to] if to == of else np.sqrt(cov[to, to] * cov[of, of])),
+            )
+
+    def entries(group: int, waves: Waves) -> Entries:
+        stable = diagonal(waves.between + sandwich(waves.effect, covariate_cov[group, ..., None, None]))
+        within = list(map(diagonal, within_variances(waves)))
+        if model.options.random_intercepts:
+            yield from shares("between", waves.between, stable)
+        scale = np.sqrt(stable + within[0] * (not model.options.random_intercepts))
+        for to, of in np.ndindex(waves.effect.shape[:2]):
+            yield (
+                PanelLabel("person_mean", names[to], structure.terms[of]),
+                waves.effect[to, of] * np.sqrt(covariate_cov[group, of, of]) / scale[to],
+            )
+        for time, wave in enumerate(structure.waves):
+            for item in (item for item in range(len(names)) if (group, time, item) not in structure.empty):
+                yield (
+                    PanelLabel("mean", names[item], wave=wave),
+                    waves.mean[time, item] / np.sqrt(stable + within[time])[item],
+                )
+            if time:
+                yield from _matrix(
+                    "lag", names, waves.lag[time] * np.sqrt(outer(1 / within[time], within[time - 1])), 1, wave
+                )
+            yield from shares("innovation" if time else "initial", waves.innovation[time], within[time], wave)
+
+    return _quantities(model, entries)
+
+
+def effects(model: "BoundRICLPM", start: int | None, through: str | None) -> Quantities:
+    names, numbers = model.variables, model.structure.waves
+    if start not in (None, *numbers[:-1]):
+        raise InputError(f"start={start!r} must be a wave from {numbers[0]} to {numbers[-2]}.")
+    first, blocked = 0 if start is None else numbers.index(start), np.ones(len(names), bool)
+    if through is not None:
+        blocked = np.array(names) == columns.find(through, names)
+
+    def entries(_: int, waves: Waves) -> Entries:
+        total = avoiding = identity(len(names), len(names), waves.between)
+        for time in range(first + 1, len(numbers)):
+            total, avoiding = matmul(waves.lag[time], total), matmul(waves.lag[time], avoiding)
+            yield from _matrix("total", names, total, time - first, numbers[time])
+            if time > first + 1:
+                yield from _matrix("indirect", names, total - avoiding, time - first, numbers[time])
+            avoiding = avoiding * ~blocked[:, None, None, None]
+
+    return _quantities(model, entries)
+
+
+def _matrix(block: str, names: tuple[str, ...], values: Matrix, lag: int, wave: int) -> Entries:
+    return (
+        (PanelLabel(block, names[to], names[of], lag, wave=wave), values[to, of])
+        for to, of in np.ndindex(values.shape[:2])
+    )
+
+
+def _quantities(model: "BoundRICLPM", entries: Callable[[int, Waves], Entries]) -> Quantities:
+    def listed(reported: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+        with np.errstate(all="ignore"):
+            return [
+                (label._replace(group=model.structure.groups[group]), value)
+                for group, waves in enumerate(model.waves(reported))
+                for label, value in entries(group, waves)
+            ]
+
+    labels = tuple(label for label, _ in listed(np.ones((len(model.table), 1, 1))))
+    return Quantities(labels, lambda reported, _: np.array([value for _, value in listed(reported)]))

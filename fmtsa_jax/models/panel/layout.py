@@ -1,0 +1,66 @@
+"""The cells of one group's panel model, and the labels of the parameters that fill them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.engine.lanes import AnyArray
+from fmtsa_jax.engine.panel import Waves
+from fmtsa_jax.estimation.parameters import Label
+
+
+class PanelLabel(NamedTuple):
+    """A `Label` with the outcome's wave and the group; None where it holds for all."""
+
+    block: str
+    outcome: str
+    predictor: str | None = None
+    lag: int | None = None
+    moderator: None = None
+    wave: int | None = None
+    group: Any = None
+
+    @property
+    def name(self) -> str:
+        where = [
+            f"{field} {value}" for field, value in [("wave", self.wave), ("group", self.group)] if value is not None
+        ]
+        return Label(*self[:5]).name + f" [{', '.join(where)}]" * bool(where)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """With `stationary`, the process has one item, and every innovation cell holds its marginal variance."""
+
+    waves: int
+    items: int
+    covariates: int
+    stationary: bool = False
+
+    @cached_property
+    def index(self) -> Waves:
+        """The cell behind each entry."""
+        waves, items, pairs = self.waves, self.items, self.items * (self.items + 1) // 2
+        sizes = [waves * items, items * self.covariates, waves * items**2, waves * pairs, pairs]
+        mean, effect, lag, innovation, between = np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1]))
+        triangle = np.zeros((items, items), int)
+        triangle[np.tril_indices(items)] = np.arange(pairs)
+        triangle = np.maximum(triangle, triangle.T)
+        return Waves(
+            mean.reshape(waves, -1),
+            effect.reshape(items, -1),
+            lag.reshape(waves, items, -1),
+            innovation.reshape(waves, -1)[:, triangle],
+            between[triangle],
+        )
+
+    @property
+    def size(self) -> int:
+        return int(self.index.between.max()) + 1
+
+    def __call__(self, cells: Float[AnyArray, "cell *lanes"]) -> Waves:
+        waves = Waves(*(cells[index] for index in self.index))
+        return waves._replace(innovation=waves.innovation * (1 - waves.lag**2)) if self.stationary else waves

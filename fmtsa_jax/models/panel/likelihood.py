@@ -1,0 +1,131 @@
+"""The likelihood of many panels. The work grows with the patterns of answers, not with the people.
+
+A pattern's log-likelihood depends on its people only through their number and their sums of products. So a large
+pattern is replaced by the few made-up people who have the same sums, and one who is all zeros and stands for the rest.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmtsa_jax.engine import panel
+from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation.model import Loglik
+from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.models.panel.data import Structure, by_person
+from fmtsa_jax.models.panel.layout import Layout
+
+_WIDTHS = np.array([1, 2, 4, 8, 16])
+# A covariance recursion costs about as much as this many columns.
+_COVARIANCE_COST = 6
+_LANES_AT_ONCE = 2**14
+
+
+class PanelLikelihood:
+    """A vector holds the cells of one group after another."""
+
+    def __init__(self, layout: Layout, structure: Structure, series: Series) -> None:
+        answers, covariates, group = by_person(series, structure)
+        self._layout, self._groups = layout, len(structure.groups)
+        unit = Ragged(series.people.counts // layout.waves).owner() * self._groups + group
+        answered = ~np.isnan(answers).transpose(1, 2, 0)
+        keys = np.packbits(answered.reshape(len(unit), -1), axis=1)
+        order = np.lexsort((*keys.T, unit))
+        firsts = np.flatnonzero(
+            np.append(True, (np.diff(keys[order], axis=0) != 0).any(1) | (np.diff(unit[order]) != 0))
+        )
+        channels = np.concatenate([np.nan_to_num(answers), np.ones_like(answers[:1]), covariates]).transpose(1, 2, 0)
+        patterns = Ragged(np.diff(firsts, append=len(order)))
+        columns, weights, patterns = _shrunk(
+            channels[order].reshape(len(order), -1), patterns, layout.waves * layout.items + 1 + layout.covariates
+        )
+
+        width = _WIDTHS[(np.ceil(patterns.counts / _WIDTHS[:, None]).sum(1) * (_WIDTHS + _COVARIANCE_COST)).argmin()]
+        lanes = Ragged(-(-patterns.counts // width))
+        lane, column = np.divmod(patterns.positions() + patterns.spread(lanes.starts * width), width)
+        self._columns, self._weights = (
+            np.zeros((lanes.counts.sum(), *shape, width)) for shape in (channels.shape[1:], ())
+        )
+        self._columns[lane, ..., column], self._weights[lane, column] = (
+            columns.reshape(-1, *channels.shape[1:]),
+            weights,
+        )
+        leaders = lanes.spread(order[firsts])
+        self._answered, self._units = (
+            answered[leaders],
+            Ragged(np.bincount(unit[leaders], minlength=len(series) * self._groups)),
+        )
+        self._tile = 4 * device.budget().tile_cells // 16
+
+    def __call__(
+        self, points: Float[np.ndarray, "point cell"], owners: Int[np.ndarray, "point"]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        vectors, units = (
+            points.reshape(-1, self._layout.size),
+            (owners[:, None] * self._groups + np.arange(self._groups)).ravel(),
+        )
+        parts = parallel.split(self._units.counts[units], _LANES_AT_ONCE, len(units))
+        results = np.concatenate([self._sums(vectors[part], units[part]) for part in parts]).reshape(
+            len(points), self._groups, -1
+        )
+        return results[..., 0].sum(1), results[..., 1:].reshape(points.shape)
+
+    def _sums(self, vectors: np.ndarray, units: np.ndarray) -> np.ndarray:
+        own = Ragged(self._units.counts[units])
+        lanes, owner = self._units.rows_of(units), own.owner()
+
+        def call(first: int) -> np.ndarray:
+            part = np.minimum(np.arange(first, first + self._tile), len(lanes) - 1)
+            data = (array[lanes[part]] for array in (self._columns, self._answered, self._weights))
+            return device.call(panel.loglik_and_gradient, (self._layout,), vectors[owner[part]], *data)
+
+        results = parallel.map_calls(call, range(0, len(lanes), self._tile))
+        return own.total(np.concatenate([np.zeros((0, 1 + vectors.shape[1])), *results])[: len(lanes)].T).T
+
+
+def information(
+    loglik: Loglik, points: np.ndarray, owners: np.ndarray, directions: Float[np.ndarray, "#point effect cell"]
+) -> tuple[np.ndarray, ...]:
+    """The value, the gradient, and the exact information along directions in which the log-likelihood is quadratic."""
+    value, gradient = _around(loglik, points, owners, np.insert(directions, 0, 0, axis=1))
+    return value[:, 0], gradient[:, 0], (gradient[:, :1] - gradient[:, 1:]) @ directions.mT
+
+
+def restricted(loglik: Loglik, directions: Float[np.ndarray, "1 effect cell"]) -> Loglik:
+    """REML: less half the log determinant of the fixed effects' information, which does not depend on those effects."""
+
+    def call(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, gradient, matrix = information(loglik, points, owners, directions)
+        sizes, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
+        # The determinant's slope is that of the second differences along a root of the inverse.
+        moves = (vectors / np.sqrt(sizes)[:, None]).mT @ directions
+        around = _around(loglik, points, owners, np.concatenate([moves, -moves], 1))[1]
+        return value - np.log(sizes / (2 * math.pi)).sum(1) / 2, gradient + (around - gradient[:, None]).sum(1) / 2
+
+    return call
+
+
+def _around(loglik: Loglik, points: np.ndarray, owners: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    moved = points[:, None] + moves
+    value, gradient = loglik(moved.reshape(-1, points.shape[1]), owners.repeat(moved.shape[1]))
+    return value.reshape(moved.shape[:2]), gradient.reshape(moved.shape)
+
+
+def _shrunk(
+    people: Float[np.ndarray, "person entry"], patterns: Ragged, rank: int
+) -> tuple[np.ndarray, np.ndarray, Ragged]:
+    """Columns, their weights, and their patterns."""
+    large = np.flatnonzero(patterns.counts > rank + 1)
+    if not len(large):
+        return people, np.ones(len(people)), patterns
+    sizes, vectors = np.linalg.eigh(Ragged(patterns.counts[large]).gram(people[patterns.rows_of(large)].T))
+    needed = sizes > 1e-13 * sizes[:, -1:]
+    small = np.flatnonzero(patterns.spread(patterns.counts <= rank + 1))
+    columns = np.concatenate([people[small], vectors.mT[needed] * np.sqrt(sizes[needed])[:, None], 0 * vectors[:, 0]])
+    owner = np.concatenate([patterns.owner()[small], large.repeat(needed.sum(1)), large])
+    weights, order = (
+        np.append(np.ones(len(owner) - len(large)), patterns.counts[large] - needed.sum(1)),
+        np.argsort(owner, kind="stable"),
+    )
+    return columns[order], weights[order], Ragged(np.bincount(owner))

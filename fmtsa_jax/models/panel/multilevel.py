@@ -1,0 +1,156 @@
+"""The multilevel models that are often used for cross-lagged effects. They are biased, and here for comparison."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import permutations
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.model import Loglik
+from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.models.panel.bound import BoundPanel
+from fmtsa_jax.models.panel.data import Panel, Structure
+from fmtsa_jax.models.panel.fitting import fit_panels
+from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.likelihood import information, restricted
+from fmtsa_jax.models.panel.riclpm import RICLPM
+from fmtsa_jax.results import PanelFit
+
+KINDS = {"covariate": "", "ar1": ", with AR(1) residuals", "lagged_outcome": " and on its own"}
+
+
+@dataclass(frozen=True)
+class LaggedMLM:
+    """Regresses the outcome on the predictor's previous value, centred on the person's mean, with a random intercept.
+
+    Args:
+        kind: `"covariate"` is just that; `"ar1"` adds AR(1) residuals; `"lagged_outcome"` adds the outcome's own
+            previous value, centred likewise.
+        method: `"reml"` or `"ml"`.
+    """
+
+    outcome: str
+    predictor: str
+    kind: str = "covariate"
+    _: KW_ONLY
+    method: str = "reml"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "method", str(self.method).lower())
+        require_choice("kind", self.kind, tuple(KINDS))
+        require_choice("method", self.method, ("reml", "ml"))
+        if not all(isinstance(name, str) for name in self.variables) or len(set(map(columns.fold, self.variables))) < 2:
+            raise InputError("Name one outcome, and another column as its predictor.")
+
+    @property
+    def variables(self) -> tuple[str, str]:
+        return self.outcome, self.predictor
+
+    def fit(self, diary: Diary) -> PanelFit:
+        """Uses the waves at which the outcome and its regressors are known."""
+        return fit_panels(self, [diary])[0]
+
+    def fit_many(self, diaries: Iterable[Diary]) -> list[PanelFit]:
+        return fit_panels(self, diaries)
+
+    def panel(self, diary: Diary) -> Panel:
+        whole = Panel.of(diary, self.variables)
+        if len(whole.structure.waves) < 3:
+            raise InputError("With fewer than 3 waves the model is not identified.")
+        terms = self.variables[::-1][: 1 + (self.kind == "lagged_outcome")]
+        values = whole.answers[::-1][: len(terms)]
+        before = (
+            values - np.nansum(values, 2, keepdims=True) / np.maximum((~np.isnan(values)).sum(2, keepdims=True), 1)
+        )[..., :-1]
+        answers = np.where(np.isnan(before).any(0), np.nan, whole.answers[:1, :, 1:])
+        return whole._replace(
+            answers=answers, covariates=np.nan_to_num(before), structure=Structure(whole.structure.waves[1:], terms)
+        )
+
+    def bind(self, structure: Structure) -> "BoundMLM":
+        return BoundMLM(self, structure)
+
+
+class BoundMLM(BoundPanel):
+    """A panel of the outcome alone, whose covariates are the lagged regressors. The fixed effects come first."""
+
+    def __init__(self, options: LaggedMLM, structure: Structure) -> None:
+        layout, name = Layout(len(structure.waves), 1, len(structure.terms), stationary=True), options.outcome
+        index = layout.index
+        cells = {PanelLabel("intercept", name): index.mean}
+        cells |= {
+            PanelLabel("lag", name, term, 1): cell for term, cell in zip(structure.terms, index.effect[0], strict=True)
+        }
+        self._effects, self.restriction = len(cells), structure.terms * (options.method == "reml")
+        cells |= {
+            (between := PanelLabel("between", name, name)): index.between,
+            PanelLabel("error", name, name): index.innovation,
+        }
+        cells |= {PanelLabel("residual_ar", name): index.lag[1:]} if options.kind == "ar1" else {}
+        super().__init__(
+            options, structure, layout, {label: own.ravel() for label, own in cells.items()}, {}, [between.name]
+        )
+
+    @property
+    def description(self) -> str:
+        options = self.options
+        return (
+            f"Multilevel model of {options.outcome} on the previous value of {options.predictor}"
+            f"{KINDS[options.kind]}; {options.method.upper()}. Its lagged effects are biased in short panels."
+        )
+
+    def methods(self) -> str:
+        return f"{self.description} Predictors were centred on each person's mean, and the intercept was random."
+
+    def likelihood(self, standardised: Series) -> Loglik:
+        loglik = self.plain_likelihood(standardised)
+        return loglik if self.options.method == "ml" else restricted(loglik, self._fills.T[None, : self._effects])
+
+    def finish(self, estimates: Estimates, series: Series) -> None:
+        """As in nlme, the fixed effects' errors take the variances as known, and REML's BIC discounts those effects."""
+        size, found, units = self._effects, estimates.fitted, series.units()
+        to_internal = self.to_internal(units)
+        if self.options.method == "reml":
+            estimates.n_obs[:] -= size
+            estimates.loglik[:] += size * np.log(units.answer_scale[0]) - np.log(units.covariate_scale).sum(0)
+        if len(found):
+            loglik, points = self.plain_likelihood(series.standardised(units)), to_internal(estimates.values)[found]
+            directions = to_internal.matrix[found, :, :size].mT
+            lengths = np.linalg.norm(directions, axis=2, keepdims=True)
+            root = np.zeros_like(estimates.root[found])
+            root[:, :size, :size] = (
+                np.linalg.cholesky(np.linalg.inv(information(loglik, points, found, directions / lengths)[2])) / lengths
+            )
+            root[:, size:, size:] = np.linalg.qr(estimates.root[found, size:].mT).R.mT
+            estimates.root[found] = root
+
+    def indices(self, series: Series, estimates: Estimates) -> dict[str, float]:
+        return {}
+
+    def standardised(self, *_: Any) -> NoReturn:
+        raise InputError("Standardised estimates, effects over several waves and path diagrams need an RICLPM.")
+
+    effects = standardised
+
+
+def compare_cross_lagged(
+    model: RICLPM | Sequence[str], diary: Diary, *, method: str = "reml", level: float = 0.95
+) -> pd.DataFrame:
+    """The RI-CLPM's cross-lagged effects beside those of the three multilevel models."""
+    model = model if isinstance(model, RICLPM) else RICLPM(model)
+    fits = [("RI-CLPM" if model.random_intercepts else "CLPM", model.fit(diary))]
+    fits += [
+        (f"MLM {kind}", LaggedMLM(*pair, kind, method=method).fit(diary))
+        for pair in permutations(model.variables, 2)
+        for kind in KINDS
+    ]
+    table = pd.concat(fit.tidy(level=level).assign(model=name, status=fit.estimates.status[0]) for name, fit in fits)
+    table = table.query("block == 'lag' and outcome != predictor").sort_values(["outcome", "predictor"], kind="stable")
+    return table[
+        ["outcome", "predictor", "model", "wave", "group", "estimate", "se", "lower", "upper", "p", "status"]
+    ].reset_index(drop=True)

@@ -1,0 +1,72 @@
+"""The public `RICLPM`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+import pandas as pd
+
+from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.models.naming import as_names
+from fmtsa_jax.models.panel import simulation
+from fmtsa_jax.models.panel.cross_lagged import BLOCKS, BoundRICLPM
+from fmtsa_jax.models.panel.data import Panel, Structure
+from fmtsa_jax.models.panel.fitting import fit_panels
+from fmtsa_jax.results import PanelFit
+
+
+@dataclass(frozen=True)
+class RICLPM:
+    """The random-intercept cross-lagged panel model: y_it = mean_t + b_i + w_it, w_it = lag_t w_i,t-1 + e_it.
+
+    Args:
+        equal: Which of `"lag"`, `"innovation"` and `"mean"` are the same at all waves.
+        random_intercepts: Without them, this is the plain cross-lagged panel model.
+        covariates: Columns with one value per person, which predict the random intercepts.
+        groups: A column whose groups each have their own parameters, except the blocks in `group_equal`.
+        fixed: Values by parameter name, such as `{"between(x)": 0}` or `{"x -> y [wave 2]": 0}`.
+    """
+
+    variables: Sequence[str]
+    _: KW_ONLY
+    equal: Sequence[str] = ("lag", "innovation")
+    random_intercepts: bool = True
+    covariates: Sequence[str] = ()
+    groups: str | None = None
+    group_equal: Sequence[str] = ()
+    fixed: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("variables", "equal", "covariates", "group_equal"):
+            object.__setattr__(self, name, as_names(getattr(self, name)))
+        for name, choices in [("equal", BLOCKS[:3]), ("group_equal", BLOCKS)]:
+            for block in getattr(self, name):
+                require_choice(name, block, choices)
+        named = [columns.fold(name) for name in (*self.variables, *self.covariates, *as_names(self.groups))]
+        if not self.variables or len(set(named)) < len(named):
+            raise InputError("Name at least one variable, and no column twice.")
+        if not isinstance(self.groups, str | None) or (self.group_equal and not self.groups):
+            raise InputError("groups= takes the name of one column, and group_equal= needs it.")
+        if not isinstance(self.fixed, Mapping):
+            raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
+        object.__setattr__(self, "fixed", dict(self.fixed))
+
+    def fit(self, diary: Diary) -> PanelFit:
+        """Uses every answer, however many waves a person missed."""
+        return fit_panels(self, [diary])[0]
+
+    def fit_many(self, diaries: Iterable[Diary]) -> list[PanelFit]:
+        """Fits several data sets, such as simulated ones, in one batch."""
+        return fit_panels(self, diaries)
+
+    def simulate(
+        self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0
+    ) -> Diary:
+        """Draws the variables for the people, waves, covariates and groups of `design`, as `ModeratedVAR` does."""
+        return simulation.simulate(self, parameters, design, compliance, seed)
+
+    def panel(self, diary: Diary) -> Panel:
+        return Panel.of(diary, self.variables, self.covariates, self.groups)
+
+    def bind(self, structure: Structure) -> BoundRICLPM:
+        return BoundRICLPM(self, structure)
