@@ -114,7 +114,12 @@ def has_openmx():
 
 def openmx(csv, *steps):
     """One person's file in a fresh R process: its seconds, the seconds of each step, and the estimates."""
+    return run_r("openmx.R", csv, *steps)
+
+
+def run_r(script, *arguments):
+    """The seconds of the whole process, and the numbers on each line that it prints."""
     begun = time.perf_counter()
-    command = ["Rscript", Path(__file__).with_name("openmx.R"), csv, *steps]
+    command = ["Rscript", Path(__file__).with_name(script), *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     return time.perf_counter() - begun, *(np.array(line.split(), float) for line in lines)

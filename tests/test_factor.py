@@ -185,7 +185,7 @@ def test_a_users_own_model_matches_openmx():
     )
     fit = model.fit(diary())
     assert -2 * fit.glance()["loglik"][0] == pytest.approx(expected["minus2ll"], abs=1e-4)
-    answers.assert_agrees(fit.tidy().join(pd.DataFrame(expected["parameters"]), rsuffix="_ref"))
+    answers.assert_agrees(fit.tidy().join(pd.DataFrame(expected["parameters"]).add_suffix("_ref")))
 
 
 def shifted_ar(p, x):

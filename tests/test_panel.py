@@ -98,6 +98,8 @@ def test_two_waves_are_refused_and_a_skipped_wave_is_missing():
     assert "wave 2, which counts as missing" in fit.summary()
     with pytest.raises(fm.InputError, match="wave 2"):
         fm.RICLPM(["x", "y"], equal=[]).fit(skipped)
+    with pytest.raises(fm.InputError, match="wave numbers"):
+        MODEL.fit(fm.Diary(rows, person="id", time="occasion", interval=1))
     with pytest.raises(fm.InputError, match="2 or more apart"):
         MODEL.fit(diary(rows.assign(occasion=2010 + 2 * rows["occasion"])))
 

@@ -147,7 +147,7 @@ class Diary:
 
     @property
     def columns(self) -> list[str]:
-        return self._table.names
+        return list(self._table.names)
 
     def to_frame(self) -> pd.DataFrame:
         """The gridded table, led by `person` and `occasion`. Other columns of those names get the suffix `_source`."""
@@ -229,6 +229,11 @@ class Diary:
     def method_notes(self) -> list[str]:
         """The notes that a methods section needs: not those on how the file was read."""
         return [note for note in self.notes if not isinstance(note, Aside)]
+
+    @property
+    def has_waves(self) -> bool:
+        """Whether the occasions are the user's own numbers, and not counted from each person's first."""
+        return self._roles.occasion is not None
 
     def find(self, name: str) -> str:
         own = set(map(columns.fold, self.columns))

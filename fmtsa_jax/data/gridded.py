@@ -42,7 +42,7 @@ class Gridded:
     roles: Roles
     added: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [*self.table.columns, *(name for name in self.added if name not in self.table.columns)]
 

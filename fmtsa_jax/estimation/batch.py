@@ -18,9 +18,10 @@ def most_rows(size: int) -> int:
 
 
 def chunks(model: Estimable, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
-    """Splits people into chunks of bounded memory, at least one per core if there is enough work."""
+    """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
     rows = device.budget().rows
-    share = min(rows, max(rows // 8, -(-lengths.sum() // parallel.cores()) + lengths.max(initial=0)))
+    count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
+    share = min(rows, max(rows // 8, -(-lengths.sum() // count) + lengths.max(initial=0)))
     return parallel.split(lengths, share, most_rows(len(model.table)))
 
 

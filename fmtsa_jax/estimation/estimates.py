@@ -44,7 +44,7 @@ class Estimates:
         """The people who have estimates."""
         return np.flatnonzero(np.isfinite(self.loglik))
 
-    def __getitem__(self, people: np.ndarray) -> "Estimates":
+    def __getitem__(self, people: np.ndarray | slice) -> "Estimates":
         return Estimates(*(getattr(self, field.name)[people] for field in fields(self)))
 
     def __setitem__(self, people: np.ndarray, part: "Estimates") -> None:

@@ -110,6 +110,12 @@ class Series:
         answers, covariates = self.answers.take(rows, axis=1), self.covariates.take(rows, axis=1)
         return Series(answers, covariates, self.begins[rows], self.counted[rows], Ragged(self.people.counts[people]))
 
+    def one(self, person: int) -> "Series":
+        """A view of one person's rows."""
+        rows = slice(start := self.people.starts[person], start + self.people.counts[person])
+        alone = Ragged(self.people.counts[person : person + 1])
+        return Series(self.answers[:, rows], self.covariates[:, rows], self.begins[rows], self.counted[rows], alone)
+
     def units(self) -> Units:
         columns = []
         for values in (self.answers, self.covariates):

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from fmtsa_jax.errors import FitWarning, InputError, listing
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.imputation import Gaps, impute
-from fmtsa_jax.estimation.model import CONVERGED
+from fmtsa_jax.estimation.model import CONVERGED, Model
 from fmtsa_jax.estimation.pooled import fit_pooled
 from fmtsa_jax.estimation.refitting import Copies, Fitted
 from fmtsa_jax.estimation.separate import fit_chunk, fit_separately
@@ -20,7 +19,7 @@ from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.results.fit import Fit, Imputation
 
 
-def estimate(model: Any, series: Series, pooled: bool, progress: bool) -> Estimates:
+def estimate(model: Model, series: Series, pooled: bool, progress: bool) -> Estimates:
     if len(model.table.leaders) <= pooled * model.table.personal_count:
         raise InputError("The model has no free parameter to estimate.")
     return (fit_pooled if pooled else fit_separately)(model, series, progress)

@@ -34,7 +34,7 @@ class PanelModel(Estimable, Protocol):
     def restriction(self) -> tuple[str, ...]:
         """The fixed effects that the likelihood leaves out, under REML."""
 
-    def indices(self, series: Series, estimates: Estimates) -> dict[str, float]: ...
+    def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]: ...
 
     def standardised(self, covariate_cov: np.ndarray) -> Quantities: ...
 
@@ -117,9 +117,11 @@ class PanelFit:
 
     @property
     def indices(self) -> dict[str, float]:
-        """Computed on first use, as the saturated model can cost more than the fit."""
+        """With gaps in the data they are computed on first use, as the saturated model then costs more than the fit."""
         if not self._indices and self.series is not None:
-            self._indices.update(self.model.indices(self.series, self.estimates))
+            self._indices.update(
+                {name: values[0] for name, values in self.model.indices(self.series, self.estimates).items()}
+            )
         return self._indices
 
     @property

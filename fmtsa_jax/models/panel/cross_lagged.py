@@ -102,8 +102,8 @@ class BoundRICLPM(BoundPanel):
                     {panel: Failure(IMPROPER, f"{where} {fault}, so the estimates should not be interpreted. {advice}")}
                 )
 
-    def indices(self, series: Series, estimates: Estimates) -> dict[str, float]:
-        return indices.of_fit(self, series, estimates)
+    def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]:
+        return indices.of_fits(self, series, estimates)
 
     def standardised(self, covariate_cov: np.ndarray) -> Quantities:
         return derived.standardised(self, covariate_cov)

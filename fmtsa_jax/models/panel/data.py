@@ -41,8 +41,10 @@ class Panel(NamedTuple):
     ) -> "Panel":
         grid = require_diary(diary).grid
         first, last = int(grid.occasion.min()), int(grid.occasion.max())
-        if grid.begins.sum() > len(grid.people):
-            raise InputError("A panel's waves form one unbroken series. Number them, and use occasion=.")
+        if not diary.has_waves or grid.begins.sum() > len(grid.people):
+            raise InputError(
+                "A panel needs wave numbers that mean the same for everyone. Use occasion=, or a wide file."
+            )
         if last - first >= MOST_WAVES:
             raise InputError(
                 f"There are {last - first + 1:,} waves; the limit is {MOST_WAVES}. Long series suit ModeratedVAR."
@@ -51,7 +53,10 @@ class Panel(NamedTuple):
         answers[:, grid.person, grid.occasion - first] = [diary.numbers(name) for name in variables]
         codings = [_per_person(diary, name, name == groups) for name in (*covariates, *filter(None, [groups]))]
         values = np.concatenate([answers[:0, :, 0], *(own for _, own in codings)])
-        lacking = {"answers": np.isnan(answers).all((0, 2)), "a covariate or the group": np.isnan(values).any(0)}
+        lacking = {
+            "answers": np.logical_and.reduce(np.isnan(answers).mT.reshape(-1, len(grid.people))),
+            "a covariate or the group": np.isnan(values).any(0),
+        }
         notes = [
             f"Left out for lack of {what}: {count(int(who.sum()), 'person', 'people')} ({listing(grid.people[who])})."
             for what, who in lacking.items()
@@ -62,16 +67,14 @@ class Panel(NamedTuple):
         terms = tuple(term for coding, _ in codings[: len(covariates)] for term in coding.terms)
         levels = codings[-1][0].levels if groups else (None,)
         answers, group = answers[:, kept], (np.arange(1, len(levels)) @ values[len(terms) :, kept]).astype(int)
-        if len(absent := np.setdiff1d(np.arange(len(levels)), group)):
+        if len(absent := np.flatnonzero(np.bincount(group, minlength=len(levels)) == 0)):
             raise InputError(f"Nobody is left in group {levels[absent[0]]!r}. Remove its people with select().")
-        answered = np.flatnonzero(~np.isnan(answers).all((0, 1)))
+        seen = (~np.isnan(answers).mT @ (group[:, None] == np.arange(len(levels)))).T
+        answered = np.flatnonzero(seen.any((0, 2)))
         if len(answered) > 1 and (step := np.diff(answered).min()) > 1:
             raise InputError(f"No two waves are adjacent: they lie {step} or more apart. Number them 1, 2, 3, ...")
-        answers, waves = (
-            answers[..., answered[0] : answered[-1] + 1],
-            tuple(range(first + answered[0], first + answered[-1] + 1)),
-        )
-        empty = np.array([np.isnan(answers[:, group == index]).all(1).T for index in range(len(levels))])
+        span = slice(answered[0], answered[-1] + 1)
+        answers, waves, empty = answers[..., span], tuple(range(first, last + 1)[span]), ~seen[:, span]
         if len(answered) < len(waves):
             notes.append(
                 f"Nobody answered at wave {listing(np.setdiff1d(waves, first + answered))}, which counts as missing."

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import FitWarning
+from fmtsa_jax.errors import FitWarning, InputError
+from fmtsa_jax.estimation import parallel
+from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.model import CONVERGED
+from fmtsa_jax.estimation.separate import fit_chunk
 from fmtsa_jax.models.panel.data import Panel, Structure, as_series
-from fmtsa_jax.results import PanelFit, fitting
+from fmtsa_jax.results import PanelFit
 from fmtsa_jax.results.panel import PanelSample
 
 
@@ -20,13 +23,11 @@ def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
     batches: dict[Structure, list[int]] = defaultdict(list)
     for number, panel in enumerate(panels):
         batches[panel.structure].append(number)
-    fits = {}
+    fits: dict[int, PanelFit] = {}
     for structure, numbers in batches.items():
-        model, series = options.bind(structure), as_series([panels[number] for number in numbers])
-        estimates = fitting.estimate(model, series, pooled=False, progress=True)
-        model.finish(estimates, series)
-        for own, number in zip(np.arange(len(numbers))[:, None], numbers, strict=True):
-            fits[number] = PanelFit(model, _sample(panels[number]), estimates[own], series.take(own))
+        fits.update(
+            zip(numbers, _fit_alike(options.bind(structure), [panels[number] for number in numbers]), strict=True)
+        )
     if failed := [number for number in sorted(fits) if fits[number].estimates.status[0] != CONVERGED]:
         first = fits[failed[0]].estimates
         which = (
@@ -36,14 +37,35 @@ def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
     return [fits[number] for number in range(len(panels))]
 
 
+def _fit_alike(model: Any, panels: list[Panel]) -> list[PanelFit]:
+    samples = list(map(_sample, panels))
+
+    def work(chunk: np.ndarray) -> list[PanelFit]:
+        series = as_series([panels[number] for number in chunk])
+        estimates = fit_chunk(model, series)
+        model.finish(estimates, series)
+        indices = model.indices(series, estimates) if series.all_answered.all() else {}
+        return [
+            PanelFit(
+                model,
+                samples[number],
+                estimates[own : own + 1],
+                series.one(own),
+                {name: values[own] for name, values in indices.items()},
+            )
+            for own, number in enumerate(chunk)
+        ]
+
+    if not len(model.table.leaders):
+        raise InputError("The model has no free parameter to estimate.")
+    parts = chunks(model, np.array([panel.answers[0].size for panel in panels]))
+    return [fit for _, part in parallel.map_chunks(work, parts, "Fitting") for fit in part]
+
+
 def _sample(panel: Panel) -> PanelSample:
-    groups = [panel.covariates[:, panel.group == group, 0] for group in range(len(panel.structure.groups))]
-    centred = [values - values.mean(1, keepdims=True) for values in groups]
-    cov = np.array([values @ values.T / values.shape[1] for values in centred])
-    return PanelSample(
-        panel.notes,
-        [values.shape[1] for values in groups],
-        float(np.isnan(panel.answers).mean()),
-        cov,
-        PanelSample.digest(panel.answers),
-    )
+    sizes, terms = np.bincount(panel.group).tolist(), len(panel.covariates)
+    cov = np.zeros((len(sizes), terms, terms))
+    for group in range(len(sizes) if terms else 0):
+        cov[group] = np.cov(panel.covariates[:, panel.group == group, 0], bias=True)
+    missing = np.count_nonzero(np.isnan(panel.answers)) / panel.answers.size
+    return PanelSample(panel.notes, sizes, missing, cov, PanelSample.digest(panel.answers))

@@ -56,7 +56,7 @@ class PanelLikelihood:
             answered[leaders],
             Ragged(np.bincount(unit[leaders], minlength=len(series) * self._groups)),
         )
-        self._tile = 4 * device.budget().tile_cells // 16
+        self._tile = 4 * device.budget().tile_cells // max(4, int(width))
 
     def __call__(
         self, points: Float[np.ndarray, "point cell"], owners: Int[np.ndarray, "point"]

@@ -129,7 +129,7 @@ class BoundMLM(BoundPanel):
             root[:, size:, size:] = np.linalg.qr(estimates.root[found, size:].mT).R.mT
             estimates.root[found] = root
 
-    def indices(self, series: Series, estimates: Estimates) -> dict[str, float]:
+    def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]:
         return {}
 
     def standardised(self, *_: Any) -> NoReturn:
