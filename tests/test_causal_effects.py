@@ -97,6 +97,18 @@ def test_the_endless_sum_says_where_it_passes_the_data_or_diverges():
     table = given({"Y": {"Y[-1]": 1.01, "A": 1}}).effect("A", "cumulative_overall")
     assert table["diverges"].all()
     assert table["estimate"].isna().all()
+    assert given({"Y": {"Y[-1]": -3, "A": 1}}).effect("A", "cumulative_overall", average=True)["diverges"].item()
+
+
+def test_no_effect_crosses_a_break():
+    beeps = n_of_1.frame(60).assign(day=np.arange(60) // 5, beep=np.arange(60) % 5 + 1)
+    fit = fm.CausalModel("Y", ["A"]).given({"Y": {"Y[-1]": 0.5, "A": 1}}, fm.Diary(beeps, day="day", beep="beep"))
+    table = fit.effect("A", "cumulative_overall")
+    assert_allclose(table["estimate"], [1.875, 1.75, 1.5, 1] * 12)
+    assert not table[["beyond_data", "diverges"]].any(axis=None)
+    assert_allclose(fit.response("A", steps=4)["estimate"], [1, 0.5, 0.25, 0.125, np.nan])
+    with pytest.raises(fm.InputError, match="smaller length"):
+        fit.best_strategy("A", goal="lower")
 
 
 def test_responses_and_settling_times():

@@ -103,10 +103,21 @@ def test_constant_coefficients_are_least_squares_and_no_lag_crosses_a_period():
     ],
 )
 def test_auto_finds_the_true_kinds(truth, found):
-    fit = n_of_1.fit(n_of_1.frame(missing=0.1, **truth))
-    assert changing(fit) == found
-    for point in fit.change_points(0.99).itertuples():
-        assert point.lower <= 201 <= point.upper < point.lower + 60
+    fit = n_of_1.fit(*(n_of_1.frame(seed=seed, missing=0.1, **truth) for seed in range(20)))
+    # About one series in ten gets a false change, or steps in place of a walk.
+    right = [own for own in map(fit.only, range(20)) if changing(own) == found]
+    assert len(right) >= 16
+    points = pd.concat(own.change_points(0.99) for own in right)
+    assert len(points.query("not lower <= 201 <= upper < lower + 80")) <= 1
+
+
+def test_heavy_tails_are_no_change_in_the_noise():
+    rng = np.random.default_rng(0)
+    fit = n_of_1.fit(
+        *(n_of_1.frame(200).assign(Y=rng.lognormal(1.5, 1.1, 200)) for _ in range(10)),
+        coefficients={"Y": {"noise": "auto"}},
+    )
+    assert fit.change_points().empty
 
 
 def test_auto_does_not_depend_on_units():

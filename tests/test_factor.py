@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import answers
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
@@ -218,6 +220,8 @@ def test_a_users_model_gets_everything_that_the_same_built_in_one_does(study, tm
     with pytest.raises(fm.InputError, match="model="):
         fm.load(fm.save(fit, tmp_path / "fit.zip"))
     pd.testing.assert_frame_equal(fm.load(tmp_path / "fit.zip", model=ar_model()).scores(), fit.scores())
+    with pytest.raises(fm.InputError, match="not the one that was fitted"):
+        fm.load(tmp_path / "fit.zip", model=replace(ar_model(), system=lambda p, x: shifted_ar(p | {"carry": 0.0}, x)))
     drawn = ar_model().simulate({"level": 9, "noise": 4}, study).to_frame()["down"]
     assert [drawn.mean(), drawn.std()] == pytest.approx([9, 2], abs=0.2)
 
@@ -229,5 +233,7 @@ def test_a_users_bounds_hold_and_mistakes_are_named(study):
         assert ar_model(carry=fm.Parameter(0.9, lower=0.8)).fit(study.select([1])).tidy()["estimate"][2] == 0.8
     with pytest.raises(fm.InputError, match=r"innovation_cov must have the shape \(1, 1\)"):
         fm.StateSpaceModel(lambda p, _: Occasion(jnp.eye(1), p["noise"]), {"noise": 1}, ["down"]).fit(study)
+    with pytest.raises(fm.InputError, match="asks for 'carry'"):
+        replace(ar_model(), parameters={"cary": 0.1}).fit(study)
     with pytest.raises(fm.InputError, match="strictly between"):
         fm.Parameter(0, lower=0)

@@ -148,6 +148,8 @@ def test_a_batch_equals_single_fits_whatever_the_units(fit):
         atol=1e-5,
     )
     assert "never varies" in fits[1].summary()
+    with pytest.warns(fm.FitWarning, match="same 'x' at wave 1"):
+        MODEL.fit(diary(rows.assign(x=rows["x"].where(rows["occasion"] > 1, 0))))
 
 
 def test_simulated_panels_give_back_their_values():
@@ -176,7 +178,7 @@ def test_a_negative_variance_is_flagged_and_can_be_fixed():
     assert improper.glance()["status"][0] == "improper"
     assert improper.tidy().query("block == 'between' and outcome == predictor")["estimate"].min() < 0
     fixed, plain = (
-        fm.RICLPM(["x", "y"], fixed={"between": 0}).fit(data),
+        fm.RICLPM(["x", "y"], fixed={"between(x)": 0, "between(y)": 0}).fit(data),
         fm.RICLPM(["x", "y"], random_intercepts=False).fit(data),
     )
     assert fixed.glance()["loglik"][0] == pytest.approx(plain.glance()["loglik"][0])

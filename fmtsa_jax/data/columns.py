@@ -100,6 +100,9 @@ def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
             )
     if wrong.any():
         position = int(wrong.argmax())
+        if not is_numeric(column) and not np.isfinite(values).any():
+            formula = f"{column.name} == {str(column.iloc[position])!r}"
+            raise InputError(f'{cell(column, position)}, and no numbers. Derive a 0/1 column, such as "{formula}".')
         raise InputError(
             f"{cell(column, position)}, which is not a finite number. "
             f"Correct it or, if it means no answer, pass missing=[{str(column.iloc[position])!r}]."

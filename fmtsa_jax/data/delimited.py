@@ -35,7 +35,7 @@ def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFra
     rows = list(csv.reader((line.removeprefix("\ufeff") for line in lines), delimiter=separator, skipinitialspace=True))
     header = find_header(rows, options)
     body = [row for row in rows[header.first_row :] if any(row)]
-    fields = pd.DataFrame(body, dtype="str")
+    fields = pd.DataFrame(dict(enumerate(itertools.zip_longest(*body))), dtype="str")
     choices = [] if options.decimal else [field for field, texts in fields.items() if cells.lists_choices(texts)]
     decimal = options.decimal or cells.evident_mark(fields.drop(columns=choices).to_numpy().ravel())
     width = max(len(header.names), fields.shape[1], 1)

@@ -14,7 +14,9 @@ _MOST_DOUBLINGS = 20
 def stationary(occasion: Occasion, otherwise: Gaussian | None = None) -> Gaussian:
     """The stationary distribution of one occasion (no time axis). Where there is none: `otherwise`, or NaN."""
     cov = jnp.asarray(occasion.innovation_cov)
-    shock = Gaussian(jnp.zeros_like(cov[0]) if occasion.state_intercept is None else occasion.state_intercept, cov)
+    mean = jnp.zeros_like(cov[0]) if occasion.state_intercept is None else jnp.asarray(occasion.state_intercept)
+    # Under a constant transition, custom_linear_solve fails if only one of the two has a derivative.
+    shock = Gaussian(mean + 0 * cov[0], cov + 0 * mean[None])
     transition = jnp.asarray(occasion.transition)
     stable = _vanished(_accumulate(jax.lax.stop_gradient(transition), None)[0])
     transition = choose(stable, transition, jnp.zeros_like(transition))

@@ -61,6 +61,14 @@ class Fitted(Generic[Family]):
         for part, result in parallel.map_chunks(lambda part: work(copies(part)), parts, progress):
             yield copies(part), result
 
+    def reproduces(self) -> bool:
+        """Whether the model gives the first fitted person's log-likelihood at their estimates."""
+        if not len(first := self.estimates.fitted[:1]):
+            return True
+        batch = Batch(self.model, self.series.take(first))
+        value = batch(batch.coordinates.from_reported(self.estimates.values[first])[:, None], np.zeros(1, int))[0]
+        return np.allclose(batch.loglik(value[:, 0]), self.estimates.loglik[first], rtol=0, atol=1e-3)
+
     def reopen(self, copies: Copies, series: Series | None = None) -> "Reopened":
         series = self.series.take(copies.people) if series is None else series
         return Reopened(self.model, series, self.estimates[copies.people], copies.groups)

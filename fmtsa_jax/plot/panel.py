@@ -13,7 +13,7 @@ from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.plot.style import styled
 from fmtsa_jax.results import PanelFit
 
-MOST_WAVES = 6
+MOST_WAVES, MOST_NUMBERED = 6, 4
 _RADIUS = 15  # in points
 
 
@@ -35,20 +35,21 @@ def paths(fit: PanelFit, *, group: Any = None, start: int | None = None, level: 
         figsize=(2.6 + (1 + 0.2 * len(names)) * (len(waves) - left), 0.9 + height * (len(names) - 0.3)),
         layout="constrained",
     )
+    # Where each path's number stands, by the rows it spans, to be clear of all crossings.
+    places = (
+        [0.5 if len(names) < 3 else 0.22, 0.3, 0.19, 0.09] if len(names) <= MOST_NUMBERED else [np.nan] * len(names)
+    )
     lagged = table[(table["block"] == "lag") & table["wave"].isin(waves[1:])]
     for row in lagged.itertuples():
         time, to, of = waves.index(row.wave), names.index(str(row.outcome)), names.index(str(row.predictor))
-        # Crossing paths meet halfway, so their numbers stand before that.
-        _edge(
-            axes, complex(time - 1, -of), complex(time, -to), row, "-|>", 0.5 if to == of else 0.3 - 0.03 * abs(to - of)
-        )
+        _edge(axes, complex(time - 1, -of), complex(time, -to), row, "-|>", places[abs(to - of)])
     for row in between.itertuples():
         to, of = names.index(str(row.outcome)), names.index(str(row.predictor))
         _edge(axes, complex(left, -of), complex(left, -to), row, "<|-|>", 0.5, bend=0.25 * (to - of > 1))
-    places = np.array([left] * bool(len(between)) + list(range(len(waves))))
-    x, y = np.meshgrid(places, -np.arange(len(names)))
+    columns = np.array([left] * bool(len(between)) + list(range(len(waves))))
+    x, y = np.meshgrid(columns, -np.arange(len(names)))
     axes.scatter(x, y, s=(2 * _RADIUS) ** 2, c=PAPER, edgecolors=INK, linewidths=0.8, zorder=3)
-    axes.set_xticks(places, ["Stable level"] * bool(len(between)) + [f"Wave {wave}" for wave in waves])
+    axes.set_xticks(columns, ["Stable level"] * bool(len(between)) + [f"Wave {wave}" for wave in waves])
     axes.set_yticks(-np.arange(len(names)), [textwrap.fill(name, 16) for name in names])
     axes.set(xlim=(left - 0.2 - 0.12 * len(names), len(waves) - 0.7), ylim=(0.7 - len(names), 0.3))
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
@@ -85,6 +86,8 @@ def _edge(axes: Axes, tail: complex, head: complex, row: Any, ends: str, label_a
             **look,
         )
     )
+    if np.isnan(label_at):
+        return
     place = tail + label_at * (head - tail) - bend * abs(head - tail) / 2
     backing = {"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0}
     axes.text(

@@ -22,7 +22,7 @@ from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
 
 _LEGEND = (
     "a -> b is the effect of a on b at the next wave; a <-> b is an innovation (co)variance; between() holds the "
-    "(co)variances of people's stable levels."
+    "(co)variances of people's stable levels, and error() a multilevel model's residual variance."
 )
 
 

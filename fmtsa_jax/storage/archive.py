@@ -119,4 +119,7 @@ def _put_together(manifest: dict[str, Any], arrays: samples.Arrays, given: State
         *(one.name for one in sample.moderators),
     ]:
         raise InputError("The fit was made with other variables or moderators than this model has.")
-    return networks.put_together(manifest, arrays, sample, model)
+    fit = networks.put_together(manifest, arrays, sample, model)
+    if given is not None and sample.has_data and not fit.versions()[0].reproduces():
+        raise InputError("This model does not give the saved likelihood, so it is not the one that was fitted.")
+    return fit

@@ -8,6 +8,7 @@ plausible, that would be 2 log n; but a weak change has a few dozen, which all c
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,15 @@ class _Climb:
     may_walk: frozenset[int] = frozenset()
     score: float = np.inf
     tried: set[Structure] = field(default_factory=set)
+
+    @cached_property
+    def tails(self) -> float:
+        """Heavy tails inflate the evidence for a change in variance by (kurtosis - 1) / 2."""
+        data = self.best.data
+        squares = (data.outcome - np.linalg.lstsq(data.regressors.T, data.outcome)[0] @ data.regressors)[
+            data.usable
+        ] ** 2
+        return max(1.0, float(squares.var() / squares.mean() ** 2 / 2))
 
     def bases(self) -> list[tuple[int | None, Structure]]:
         """The present structure, and each with one feature less, beside the term that lost it."""
@@ -68,8 +78,8 @@ def choose(candidates: Sequence[Candidate], open_terms: Sequence[frozenset[int]]
     return [_centred(climb.best, climb.open_terms) if np.isfinite(climb.score) else climb.best for climb in climbs]
 
 
-def charge(structure: Structure, usable_rows: int) -> float:
-    changes = sum(_NOISE_CHANGE if term == NOISE else _CHANGE for term, _ in structure.changes)
+def charge(structure: Structure, usable_rows: int, tails: float) -> float:
+    changes = sum(_NOISE_CHANGE * tails if term == NOISE else _CHANGE for term, _ in structure.changes)
     return float(np.log(usable_rows)) * (
         changes + sum(_SLOPE_WALK if term else _INTERCEPT_WALK for term in structure.walks)
     )
@@ -103,5 +113,5 @@ def _try(trials: list[tuple[_Climb, Structure]]) -> None:
     fitted, logliks = maximise([climb.best.moved(structure) for climb, structure in trials], MOST_WALKS)
     for (climb, structure), candidate, loglik in zip(trials, fitted, logliks, strict=True):
         climb.tried.add(structure)
-        if (score := charge(structure, candidate.data.usable.sum()) - 2 * loglik) < climb.score:
+        if (score := charge(structure, candidate.data.usable.sum(), climb.tails) - 2 * loglik) < climb.score:
             climb.best, climb.score = candidate, score

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.engine.segments import position_in_run
-from fmtsa_jax.errors import InputError
-from fmtsa_jax.models.causal import estimands, recursion
+from fmtsa_jax.errors import InputError, require_choice, require_count
+from fmtsa_jax.models.causal import estimands, positivity, recursion
 from fmtsa_jax.models.causal.equations import term
 from fmtsa_jax.models.causal.estimands import Estimand
 from fmtsa_jax.models.causal.fitting import Person
@@ -29,6 +29,19 @@ class Route(NamedTuple):
     history: str = "observed"
     copies: int = 1000
 
+    @classmethod
+    def of(cls, model: "CausalModel", wanted: Estimand, method: str | None, history: str, copies: int) -> "Route":
+        nonlinear = bool(model.interactions) or any(map(callable, wanted.arms))
+        method = method or ("monte_carlo" if nonlinear else "recursion")
+        require_choice("method", method, ("recursion", "monte_carlo"))
+        require_choice("history", history, ("observed", "average"))
+        require_count("copies", copies, 20, 100_000)
+        if method == "recursion" and nonlinear:
+            raise InputError(
+                "With interactions or a strategy that reacts, effects depend on the history. Use method='monte_carlo'."
+            )
+        return cls(method == "monte_carlo", history, copies)
+
 
 class Drawn(NamedTuple):
     """An effect at the estimates, at each draw of the coefficients (NaN if there are none), and what else is known."""
@@ -36,6 +49,16 @@ class Drawn(NamedTuple):
     estimate: Float[np.ndarray, "entry"]
     draws: Float[np.ndarray, "entry draw"]
     extra: dict[str, np.ndarray]
+
+    def averaged(self) -> "Drawn":
+        """Over the entries that exist. A flag holds if it does for any of them."""
+        known = ~np.isnan(self.estimate) | self.extra.get("diverges", False)
+        estimate, draws = (part[known].sum(0, keepdims=True) / known.sum() for part in self[:2])
+        return Drawn(
+            estimate,
+            draws,
+            {name: np.atleast_1d(flag.any()) for name, flag in self.extra.items() if flag.dtype == bool},
+        )
 
     def columns(self, level: float) -> dict[str, np.ndarray]:
         limits = (
@@ -61,6 +84,27 @@ class Effects:
         """The rows at which the exposures can begin: with their lags behind them, and no break before the outcome."""
         return np.flatnonzero((self.person.position >= self.model.lags) & (self.remaining > estimand.delay))
 
+    def start(self, occasion: int | None) -> int:
+        """The row of an occasion. The default is the middle or, with breaks, the first usable row of that period."""
+        (_, position, occasions), lags = self.person, self.model.lags
+        if occasion is None:
+            middle = len(occasions) // 2
+            return (
+                int(min(middle - position[middle] + lags, middle + self.remaining[middle] - 1))
+                if self.has_breaks
+                else middle
+            )
+        if np.ndim(occasion) or occasion not in occasions[lags:]:
+            span = f"one series runs from {occasions[0]} to {occasions[-1]}"
+            raise InputError(
+                f"occasion={occasion!r} must be one that every person has, after their first {lags}; {span}."
+            )
+        return int(np.searchsorted(occasions, occasion))
+
+    def observed(self, estimand: Estimand, steps: int | None = None) -> bool | None:
+        patterns = estimand.patterns(self.model.lags)
+        return positivity.observed(self.person, self.exposure, None if patterns is None else patterns[:, :steps])
+
     def over_time(self, estimand: Estimand, starts: np.ndarray) -> Drawn:
         remaining = self.remaining[starts]
         found: list[estimands.Reduced] = []
@@ -68,7 +112,7 @@ class Effects:
         def reduce(responses: Steps) -> np.ndarray:
             # A draw's sum need not run much longer than the estimate's: those that it cuts short lie far in the tails.
             horizon = min(2 * found[0].steps, 500) if found else estimands.LONGEST_HORIZON
-            found.append(estimands.reduce(estimand, responses, remaining, horizon))
+            found.append(estimands.reduce(estimand, self._until_break(responses, starts, 0), remaining, horizon))
             return found[-1].values
 
         result = self._evaluate(estimand, starts, reduce)
@@ -82,13 +126,27 @@ class Effects:
 
     def response(self, estimand: Estimand, start: int) -> Drawn:
         """The effect at each step after one start."""
-        return self._evaluate(
-            estimand, np.array([start]), lambda responses: np.concatenate(list(islice(responses, estimand.steps)))
-        )
+        starts = np.array([start])
+
+        def listed(responses: Steps) -> np.ndarray:
+            return np.concatenate(list(islice(self._until_break(responses, starts, np.nan), estimand.steps)))
+
+        return self._evaluate(estimand, starts, listed)
+
+    @property
+    def has_breaks(self) -> bool:
+        return not self.person.position[1:].all()
 
     @property
     def remaining(self) -> Int[np.ndarray, "row"]:
         return position_in_run(np.append(self.person.position[1:] == 0, True)[::-1])[::-1] + 1
+
+    def _until_break(self, responses: Steps, starts: np.ndarray, after: float) -> Steps:
+        """Nothing carries over a break. In a series with breaks, the end is one too."""
+        if not self.has_breaks:
+            return responses
+        remaining = self.remaining[starts, None]
+        return (np.where(step < remaining, response, after) for step, response in enumerate(responses))
 
     def _evaluate(self, estimand: Estimand, starts: np.ndarray, reduce: Callable[[Steps], np.ndarray]) -> Drawn:
         equations = self.model.equations

@@ -90,11 +90,13 @@ def reduce(
         (last,) = deque(islice(responses, estimand.steps), 1)
         return Reduced(last, np.zeros(last.shape, bool), np.zeros(last.shape), estimand.delay + 1)
     total: Any = 0
+    exists: Any = True
     size, late, recent = total, total, deque(maxlen=8)  # type: ignore[var-annotated]
     for step, response in enumerate(islice(responses, estimand.steps or horizon)):
         recent.append(abs(response))
+        exists = exists if step else ~np.isnan(response)
         total, size, late = total + response, size + recent[-1], late + recent[-1] * (remaining <= step)[:, None]
         if step % 8 == 7 and not (sum(recent) > _DIED_OUT * size).any():
             break
-    unsettled = (~(sum(recent) <= 1e-6 * size) & ~np.isnan(recent[0]) | np.isinf(size)) & (estimand.steps is None)
+    unsettled = (~(sum(recent) <= 1e-6 * size) | np.isinf(size)) & exists & (estimand.steps is None)
     return Reduced(total, unsettled, late / size, step + 1)

@@ -18,7 +18,7 @@ from fmtsa_jax.estimation.drifting import posterior
 from fmtsa_jax.estimation.drifting.design import Candidate
 from fmtsa_jax.estimation.drifting.variances import Solution
 from fmtsa_jax.models.causal import positivity, strategies, summary, tables
-from fmtsa_jax.models.causal.effects import Drawn, Effects, Route
+from fmtsa_jax.models.causal.effects import Effects, Route
 from fmtsa_jax.models.causal.estimands import Estimand, strategy
 from fmtsa_jax.models.causal.fitting import EquationFit, Person
 from fmtsa_jax.models.causal.recursion import Paths
@@ -100,19 +100,14 @@ class CausalFit:
             history: For Monte Carlo: given each occasion's `"observed"` past, or the `"average"` over all.
         """
         wanted = Estimand.named(estimand, self.model.lags, q, pattern, baseline)
-        route = self._route(wanted, method, history, copies)
+        route = Route.of(self.model, wanted, method, history, copies)
+        self._require_room(wanted.delay + 1, "q")
 
         def rows(effects: Effects) -> Iterator[tables.Columns]:
             starts = effects.starts(wanted)
-            result, place = (
-                effects.over_time(wanted, starts),
-                {"occasion": effects.person.occasions[starts + wanted.delay]},
-            )
-            if average:
-                known = ~np.isnan(result.estimate) | result.extra.get("diverges", False)
-                estimate, drawn = (part[known].sum(0, keepdims=True) / known.sum() for part in result[:2])
-                result, place = Drawn(estimate, drawn, {}), {}
-            yield place | result.columns(level) | {"observed": self._observed(effects, wanted)}
+            result, occasions = effects.over_time(wanted, starts), effects.person.occasions[starts + wanted.delay]
+            place, result = ({}, result.averaged()) if average else ({"occasion": occasions}, result)
+            yield place | result.columns(level) | {"observed": effects.observed(wanted)}
 
         return self._effects_table(rows, exposure, route, level, draws, seed)
 
@@ -126,11 +121,13 @@ class CausalFit:
         level: float = 0.95,
         draws: int = 1000,
         seed: int = 0,
-        **route: Any,
+        method: str | None = None,
+        history: str = "observed",
+        copies: int = 1000,
     ) -> pd.DataFrame:
         """The effect 0 to `steps` occasions after one start: of an `"impulse"`, a lasting `"step"`, or any pattern.
 
-        `route` takes `method`, `history` and `copies`, as in `effect`.
+        Past a break there is no effect to give. The last three arguments are those of `effect`.
         """
         require_count("steps", steps, 0, 1000)
         if isinstance(pattern, str):
@@ -141,21 +138,15 @@ class CausalFit:
         wanted = Estimand((arm, ()), length)
 
         def rows(effects: Effects) -> Iterator[tables.Columns]:
-            start, patterns = self._start(effects.person, occasion), wanted.patterns(self.model.lags)
-            seen = [
-                positivity.observed(
-                    effects.person, effects.exposure, None if patterns is None else patterns[:, : step + 1]
-                )
-                for step in range(length)
-            ]
-            place = {"q": np.arange(length), "occasion": effects.person.occasions[start] + np.arange(length)}
-            yield (
-                place
-                | effects.response(wanted, start).columns(level)
-                | {"observed": np.array(seen, object), "beyond_data": np.arange(length) >= effects.remaining[start]}
-            )
+            start, after = effects.start(occasion), np.arange(length)
+            place = {"q": after, "occasion": effects.person.occasions[start] + after}
+            seen = np.array([effects.observed(wanted, step + 1) for step in range(length)], object)
+            flags = {"observed": seen, "beyond_data": after >= effects.remaining[start]}
+            yield place | effects.response(wanted, start).columns(level) | flags
 
-        return self._effects_table(rows, exposure, self._route(wanted, **route), level, draws, seed)
+        return self._effects_table(
+            rows, exposure, Route.of(self.model, wanted, method, history, copies), level, draws, seed
+        )
 
     def settling(
         self, exposure: str, *, occasion: int | None = None, level: float = 0.95, draws: int = 1000, seed: int = 0
@@ -163,7 +154,7 @@ class CausalFit:
         """After how many further occasions a lasting exposure reaches 80% and 95% of its largest effect."""
 
         def rows(effects: Effects) -> Iterator[tables.Columns]:
-            start = self._start(effects.person, occasion)
+            start = effects.start(occasion)
             yield {
                 "occasion": effects.person.occasions[start],
                 "share": np.array(strategies.SHARES),
@@ -196,10 +187,11 @@ class CausalFit:
         require_choice("goal", goal, ("lower", "higher"))
         require_choice("by", by, ("final", "mean", "fastest"))
         self._require_binary(exposure)
+        self._require_room(length, "length")
 
         def rows(effects: Effects) -> Iterator[tables.Columns]:
             patterns, result = strategies.ranking(
-                effects, self._start(effects.person, occasion), length, at_most, 1 if goal == "higher" else -1, by
+                effects, effects.start(occasion), length, at_most, 1 if goal == "higher" else -1, by
             )
             if patterns and np.isfinite(result.estimate).all():
                 yield {"rank": np.arange(1, len(patterns) + 1), "pattern": np.array(patterns, object)} | result.columns(
@@ -230,10 +222,11 @@ class CausalFit:
         estimand: str = "total",
         q: int | None = None,
         *,
-        lags: Sequence[int] = (1, 2, 3),
+        lags: Any = (1, 2, 3),
         **options: Any,
     ) -> pd.DataFrame:
         """An effect, averaged over the occasions, when the model is refitted with each number of lags."""
+        lags = columns.as_list(lags)
         parts = [
             self.model.with_lags(count).fit_sample(self.sample).effect(exposure, estimand, q, average=True, **options)
             for count in lags
@@ -330,6 +323,8 @@ class CausalFit:
     ) -> pd.DataFrame:
         wald.critical_value(level)
         index = self.model.exposure(exposure)
+        if route.monte_carlo:
+            self.sample.require_data()
 
         def own_rows(who: int) -> Iterable[tables.Columns]:
             point = [path[0][..., None] for path in self.paths(who)]
@@ -348,21 +343,17 @@ class CausalFit:
         table = self._table(own_rows, ["estimate", "lower", "upper"], "Effects")
         return table.astype({"observed": "boolean"}) if "observed" in table else table
 
-    def _route(
-        self, wanted: Estimand, method: str | None = None, history: str = "observed", copies: int = 1000
-    ) -> Route:
-        nonlinear = bool(self.model.interactions) or any(map(callable, wanted.arms))
-        method = method or ("monte_carlo" if nonlinear else "recursion")
-        require_choice("method", method, ("recursion", "monte_carlo"))
-        require_choice("history", history, ("observed", "average"))
-        require_count("copies", copies, 20, 100_000)
-        if method == "recursion" and nonlinear:
+    def _require_room(self, occasions: int, argument: str) -> None:
+        runs = [
+            person.position.max() + 1 - self.model.lags
+            for person, own in zip(self.series, self.fits, strict=True)
+            if own[0].paths is not None
+        ]
+        if runs and occasions > max(runs):
             raise InputError(
-                "With interactions or a strategy that reacts, effects depend on the history. Use method='monte_carlo'."
+                f"This spans {occasions} occasions, but after its lags no series has over {max(runs)} without a "
+                f"break. Use a smaller {argument}=."
             )
-        if method == "monte_carlo":
-            self.sample.require_data()
-        return Route(method == "monte_carlo", history, copies)
 
     def _linear_route(self) -> Route:
         if self.model.interactions:
@@ -376,20 +367,7 @@ class CausalFit:
         self.sample.require_data()
         if not all(positivity.is_binary(person, index) for person in self.series):
             raise InputError(
-                f"Patterns need an exposure of 0 and 1, and {exposure!r} has other values. Derive one, such as "
-                f"'{exposure} > 0'."
+                f"Patterns need an exposure of 0 and 1, and {exposure!r} has other values. Derive one that is "
+                "1 when exposed, with assign()."
             )
         return index
-
-    def _observed(self, effects: Effects, wanted: Estimand) -> bool | None:
-        return positivity.observed(effects.person, effects.exposure, wanted.patterns(self.model.lags))
-
-    def _start(self, person: Person, occasion: int | None) -> int:
-        if occasion is None:
-            return len(person.occasions) // 2
-        if len(columns.as_list(occasion)) != 1 or occasion not in person.occasions[self.model.lags :]:
-            first, last = person.occasions[[min(self.model.lags, len(person.occasions) - 1), -1]]
-            raise InputError(
-                f"occasion={occasion!r} must be one that every person has; one series runs from {first} to {last}."
-            )
-        return int(np.searchsorted(person.occasions, occasion))

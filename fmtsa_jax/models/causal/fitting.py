@@ -25,6 +25,7 @@ from fmtsa_jax.estimation.model import (
 from fmtsa_jax.estimation.optimiser import Outcome
 from fmtsa_jax.models.causal.equations import Equation
 from fmtsa_jax.results.sample import Sample
+from fmtsa_jax.text import count
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.causal.model import CausalModel
@@ -152,9 +153,8 @@ def _fit(model: "CausalModel", people: list[Person]) -> list[tuple[EquationFit, 
 def _screen(equation: Equation, data: Regression, structure: Structure, occasions: np.ndarray) -> Failure | None:
     usable, design = int(data.usable.sum()), data.design(structure)
     if usable < (needed := _ROWS_PER_PARAMETER * (len(design) + len(structure.walks) + 1)):
-        message = (
-            f"{equation.name!r} and all its regressors are known at {usable} occasions; its equation needs {needed}."
-        )
+        known = f"{equation.name!r} and all its regressors are known at {count(usable, 'occasion')}"
+        message = f"{known}; its equation needs {needed}."
         return Failure(TOO_LITTLE_DATA, f"{message} Use fewer exposures, covariates or lags.")
     for name, values in zip([*equation.names[1:-1], equation.name], [*data.regressors[1:], data.outcome], strict=True):
         if np.ptp(values[data.usable]) == 0:
@@ -179,6 +179,6 @@ def _screen(equation: Equation, data: Regression, structure: Structure, occasion
         return Failure(
             NOT_IDENTIFIED,
             f"The data cannot determine {involved}: a column repeats others, or does not vary within a period. Leave "
-            "it out, or drop a change point.",
+            "it out, or drop a change point. An exposure with one value a day needs daily().",
         )
     return None

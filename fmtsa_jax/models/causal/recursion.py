@@ -72,6 +72,8 @@ class World:
             return np.asarray(strategy(past | {"step": self.step}), float)
         except KeyError as error:
             raise InputError(f"A strategy can look at {[*past, 'step']}, but not at {error}.") from error
+        except ValueError as error:
+            raise InputError(f"A strategy gets arrays, so use np.where instead of if ({error})") from error
 
 
 def exact(

@@ -36,7 +36,7 @@ def of_fit(fit: "CausalFit") -> Summary:
 
 def outcome(fit: "CausalFit") -> str:
     fitted = sum(all(one.paths is not None for one in own) for own in fit.fits)
-    used = count(sum(own[0].n_obs for own in fit.fits), "occasion")
+    used = count(sum(own[0].n_obs for own in fit.fits if own[0].paths is not None), "occasion")
     people = count(len(fit.fits), "person", "people")
     return f"{fitted:,} of {people} fitted; the outcome's equation has {used} with all it needs."
 

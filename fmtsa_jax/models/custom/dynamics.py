@@ -1,6 +1,7 @@
 """Runs a user's function, which knows nothing of lanes or of standardised columns, inside the batched filter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float
 
 from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.engine.tiles import Starts
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class CustomDynamics:
     def states(self) -> int:
         """Also checks what the user's functions return."""
         parameters = self._named(np.ones(len(self.scales)))
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), _explaining([*parameters, *self.terms]):
             occasion = jax.eval_shape(
                 lambda *given: _arrays(self.system(*given), Occasion), parameters, dict.fromkeys(self.terms, 0.0)
             )
@@ -97,6 +98,16 @@ class CustomDynamics:
             name: values[start:end].reshape(shape)
             for (name, shape), start, end in zip(self.shapes, [0, *ends], ends, strict=False)
         }
+
+
+@contextmanager
+def _explaining(known: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(
+            f"The function asks for {error}, which is no parameter or moderator. {suggestion(error.args[0], known)}"
+        ) from error
 
 
 def _arrays(result: Any, kind: Any) -> Any:

@@ -163,7 +163,9 @@ class BoundFactor(Filtered):
 
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         index, factors = self.dynamics.index, list(self.nodes)
-        advice = "Two factors may be one, or its items may share too little. Merge factors, or put its best item first."
+        advice = (
+            "Its items share too little, or it moves as one with another factor. Merge factors, or use pooled=True."
+        )
         failures = checks.inspect(
             self.dynamics.latent, internal[:, index.latent.ravel()], standardised, factors, advice
         )

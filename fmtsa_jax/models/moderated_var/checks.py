@@ -66,7 +66,7 @@ def inspect(
         person: Failure(
             BOUNDARY,
             f"The innovation variance of {variables[int(vanished[:, person].argmax())]!r}, given the other variables, "
-            f"goes to zero at some occasions. {advice}",
+            f"goes to zero{' at some occasions' * bool(acting)}. {advice}",
         )
         for person in np.flatnonzero(vanished.any(0)).tolist()
     }

@@ -16,6 +16,7 @@ from fmtsa_jax.models import naming
 from fmtsa_jax.models.panel.data import Structure, by_person
 from fmtsa_jax.models.panel.layout import Layout, PanelLabel
 from fmtsa_jax.models.panel.likelihood import PanelLikelihood
+from fmtsa_jax.text import count
 
 # For each start: the share of the variance that lies between people, and the autoregression.
 _STARTS = np.array([[0.4, 0.2], [0.1, 0.6], [0.7, 0.0]])
@@ -56,16 +57,20 @@ class BoundPanel:
         columns = np.concatenate([series.answers, series.covariates[: self.layout.covariates]])
         names, failures = (*self.variables[: self.layout.items], *self.structure.terms), {}
         low, high = (series.people.reduce(how, columns, np.nan) for how in (np.fmin, np.fmax))
+        answers, panels = by_person(series, self.structure)[0], Ragged(series.people.counts // self.layout.waves)
+        alike = panels.reduce(np.fmin, answers.mT, np.nan) == panels.reduce(np.fmax, answers.mT, np.nan)
+        for item, time, panel in np.argwhere(alike & (panels.total(~np.isnan(answers.mT)) > 2)).tolist():
+            message = (
+                f"Everyone has the same {names[item]!r} at wave {self.structure.waves[time]}. Leave those values out."
+            )
+            failures[panel] = Failure(NO_VARIATION, message)
         for column, panel in np.argwhere(~(low < high)).tolist():
             failures[panel] = Failure(NO_VARIATION, f"{names[column]!r} never varies. Leave it out.")
         group, needed = by_person(series, self.structure)[2], 2 * self.layout.items + self.layout.covariates + 1
-        fewest = (
-            Ragged(series.people.counts // self.layout.waves)
-            .total(group == np.arange(len(self.structure.groups))[:, None])
-            .min(0)
-        )
+        fewest = panels.total(group == np.arange(len(self.structure.groups))[:, None]).min(0)
         for panel in np.flatnonzero(fewest < needed).tolist():
-            found = f"There are {fewest[panel]} people{' in one group' * (len(self.structure.groups) > 1)}"
+            found = f"{'One group' if len(self.structure.groups) > 1 else 'The panel'} has"
+            found += f" {count(fewest[panel], 'person', 'people')}"
             message = f"{found}; this model needs at least {needed}, and many more for useful estimates."
             failures[panel] = Failure(TOO_LITTLE_DATA, message)
         return failures

@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import IMPROPER, Failure, Loglik, Quantities
 from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.models.naming import Names
 from fmtsa_jax.models.panel import derived, indices
 from fmtsa_jax.models.panel.bound import BoundPanel
 from fmtsa_jax.models.panel.data import Structure
@@ -36,7 +38,10 @@ class BoundRICLPM(BoundPanel):
     def __init__(self, options: "RICLPM", structure: Structure) -> None:
         _require_identified(options, structure)
         layout = Layout(len(structure.waves), len(options.variables), len(structure.terms))
-        super().__init__(options, structure, layout, _cells(options, structure, layout), options.fixed)
+        cells = _cells(options, structure, layout)
+        super().__init__(
+            options, structure, layout, cells, _implied_zeros(list(cells), options.fixed) | dict(options.fixed)
+        )
 
     @property
     def description(self) -> str:
@@ -94,8 +99,7 @@ class BoundRICLPM(BoundPanel):
                     if which
                     else (
                         "The random intercepts have",
-                        "People may hardly differ: fix that variance and its covariances at 0, or leave the random "
-                        "intercepts out.",
+                        "People may hardly differ: fix that variance at 0, or leave the random intercepts out.",
                     )
                 )
                 estimates.record(
@@ -110,6 +114,20 @@ class BoundRICLPM(BoundPanel):
 
     def effects(self, start: int | None, through: str | None) -> Quantities:
         return derived.effects(self, start, through)
+
+
+def _implied_zeros(labels: list[Any], fixed: Mapping[str, float]) -> dict[str, float]:
+    """A random intercept without variance cannot covary."""
+    names = Names(labels)
+    zeros = [labels[row] for name, value in fixed.items() for row in names[name] if value == 0]
+    absent = {
+        (label.outcome, label.group) for label in zeros if label.block == "between" and label.outcome == label.predictor
+    }
+    return {
+        label.name: 0
+        for label in labels
+        if label.block == "between" and absent & {(label.outcome, label.group), (label.predictor, label.group)}
+    }
 
 
 def _require_identified(options: "RICLPM", structure: Structure) -> None:

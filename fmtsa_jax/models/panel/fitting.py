@@ -19,7 +19,7 @@ from fmtsa_jax.results.panel import PanelSample
 
 
 def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
-    panels: list[Panel] = list(map(options.panel, diaries))
+    panels: list[Panel] = list(map(options.panel, diaries if isinstance(diaries, Iterable) else [diaries]))
     batches: dict[Structure, list[int]] = defaultdict(list)
     for number, panel in enumerate(panels):
         batches[panel.structure].append(number)

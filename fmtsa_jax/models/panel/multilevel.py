@@ -142,7 +142,9 @@ def compare_cross_lagged(
     model: RICLPM | Sequence[str], diary: Diary, *, method: str = "reml", level: float = 0.95
 ) -> pd.DataFrame:
     """The RI-CLPM's cross-lagged effects beside those of the three multilevel models."""
-    model = model if isinstance(model, RICLPM) else RICLPM(model)
+    model = RICLPM(model) if isinstance(model, Sequence) else model
+    if not isinstance(model, RICLPM) or len(model.variables) < 2:
+        raise InputError("Give two or more variables, or an RICLPM of them; not a fit.")
     fits = [("RI-CLPM" if model.random_intercepts else "CLPM", model.fit(diary))]
     fits += [
         (f"MLM {kind}", LaggedMLM(*pair, kind, method=method).fit(diary))
