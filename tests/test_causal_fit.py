@@ -105,7 +105,7 @@ def test_constant_coefficients_are_least_squares_and_no_lag_crosses_a_period():
 def test_auto_finds_the_true_kinds(truth, found):
     fit = n_of_1.fit(*(n_of_1.frame(seed=seed, missing=0.1, **truth) for seed in range(20)))
     # About one series in ten gets a false change, or steps in place of a walk.
-    right = [own for own in map(fit.only, range(20)) if changing(own) == found]
+    right = [own for own in map(fit.only, range(20)) if changing(own) == found and len(own.change_points()) < 2]
     assert len(right) >= 16
     points = pd.concat(own.change_points(0.99) for own in right)
     assert len(points.query("not lower <= 201 <= upper < lower + 80")) <= 1

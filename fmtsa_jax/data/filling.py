@@ -15,7 +15,7 @@ def neighbours(known: Bool[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -
     """For each unknown row, the nearest known rows before and after it in its period, or -1."""
     unknown, rows = np.flatnonzero(~known), np.concatenate([[-1], np.flatnonzero(known), [-1]])
     earlier = unknown - np.arange(len(unknown))
-    period = np.append(opens.cumsum(dtype=np.int32), -1)
+    period = np.append(opens.cumsum(dtype=np.int32), np.int32(-1))
     before, after = (np.where(period[near] == period[unknown], near, -1) for near in (rows[earlier], rows[earlier + 1]))
     return before, after
 
