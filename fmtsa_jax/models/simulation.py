@@ -45,10 +45,14 @@ def simulate(
     )
 
 
-def with_places(design: Diary, variables: Sequence[str], compliance: float) -> Diary:
-    """The design with a column for each variable, empty where nothing is to be drawn."""
+def require_compliance(compliance: float) -> None:
     if not 0 < compliance <= 1:
         raise InputError(f"compliance={compliance!r} must be above 0 and at most 1.")
+
+
+def with_places(design: Diary, variables: Sequence[str], compliance: float) -> Diary:
+    """The design with a column for each variable, empty where nothing is to be drawn."""
+    require_compliance(compliance)
     present = {columns.fold(name) for name in require_diary(design).columns}
     return design.with_numbers(
         {name: np.where(design.present, 0.0, np.nan) for name in variables if columns.fold(name) not in present}

@@ -17,6 +17,7 @@ from fmtsa_jax.models.causal.equations import Equation, Request, build, requests
 from fmtsa_jax.models.causal.fit import CausalFit
 from fmtsa_jax.models.causal.fitting import Person, fit_all
 from fmtsa_jax.models.naming import as_lists
+from fmtsa_jax.models.simulation import require_compliance
 from fmtsa_jax.results.sample import Sample, require_diary
 from fmtsa_jax.text import count
 
@@ -114,8 +115,7 @@ class CausalModel:
             policies: For an exposure, a function from the past, such as `past["mood[-1]"]`, to its chance of being 1.
             compliance: The chance that an occasion keeps its outcome and covariates.
         """
-        if not 0 < compliance <= 1:
-            raise InputError(f"compliance={compliance!r} must be above 0 and at most 1.")
+        require_compliance(compliance)
         rules = {self.exposure(name): policy for name, policy in (policies or {}).items()}
         drawn = [index for index in range(len(self.variables)) if index in rules or index >= len(self.exposures)]
         names = [self.variables[index] for index in drawn]

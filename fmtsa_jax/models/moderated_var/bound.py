@@ -111,8 +111,7 @@ class BoundVAR(Filtered):
         return checks.inspect(self.dynamics, internal, standardised, self.variables)
 
     def rescaling(self, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
-        matrix, offset = self.to_internal(Units(0 * answer_sd, answer_sd, 0 * covariate_sd, covariate_sd))
-        return Affine(matrix[:, self._positions], offset[:, self._positions])
+        return scaling.rescaling(self, self._positions, answer_sd, covariate_sd)
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
         def grid(reported: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
+from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.parameters import Affine
 from fmtsa_jax.estimation.series import Units
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
@@ -15,6 +16,12 @@ def to_internal(dynamics: VarDynamics, positions: np.ndarray, units: Units) -> A
     term, cell = np.divmod(positions, size)
     matrix = term_map(units)[:, :, None, term] * cells[:, None, :, cell]
     return Affine(matrix.reshape(people, -1, len(positions)), np.pad(shift, [(0, 0), (0, size * dynamics.covariates)]))
+
+
+def rescaling(model: Estimable, positions: np.ndarray, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
+    """For columns divided by these SDs and not centred. The table's rows lie at `positions` of the internal values."""
+    matrix, offset = model.to_internal(Units(0 * answer_sd, answer_sd, 0 * covariate_sd, covariate_sd))
+    return Affine(matrix[:, positions], offset[:, positions])
 
 
 def term_map(units: Units) -> Float[np.ndarray, "person term term"]:

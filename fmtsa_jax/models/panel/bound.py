@@ -53,11 +53,15 @@ class BoundPanel:
         """Each group's matrices."""
         return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
 
+    def people(self, series: Series) -> Ragged:
+        """The people of each data set."""
+        return Ragged(series.people.counts // self.layout.waves)
+
     def screen(self, series: Series) -> dict[int, Failure]:
         columns = np.concatenate([series.answers, series.covariates[: self.layout.covariates]])
         names, failures = (*self.variables[: self.layout.items], *self.structure.terms), {}
         low, high = (series.people.reduce(how, columns, np.nan) for how in (np.fmin, np.fmax))
-        answers, panels = by_person(series, self.structure)[0], Ragged(series.people.counts // self.layout.waves)
+        (answers, _, group), panels = by_person(series, self.structure), self.people(series)
         alike = panels.reduce(np.fmin, answers.mT, np.nan) == panels.reduce(np.fmax, answers.mT, np.nan)
         for item, time, panel in np.argwhere(alike & (panels.total(~np.isnan(answers.mT)) > 2)).tolist():
             message = (
@@ -66,7 +70,7 @@ class BoundPanel:
             failures[panel] = Failure(NO_VARIATION, message)
         for column, panel in np.argwhere(~(low < high)).tolist():
             failures[panel] = Failure(NO_VARIATION, f"{names[column]!r} never varies. Leave it out.")
-        group, needed = by_person(series, self.structure)[2], 2 * self.layout.items + self.layout.covariates + 1
+        needed = 2 * self.layout.items + self.layout.covariates + 1
         fewest = panels.total(group == np.arange(len(self.structure.groups))[:, None]).min(0)
         for panel in np.flatnonzero(fewest < needed).tolist():
             found = f"{'One group' if len(self.structure.groups) > 1 else 'The panel'} has"
@@ -96,7 +100,7 @@ class BoundPanel:
 
     def guesses(self, standardised: Series) -> Guesses:
         layout, index, groups = self.layout, self.layout.index, len(self.structure.groups)
-        answers, panels = by_person(standardised, self.structure)[0], Ragged(standardised.people.counts // layout.waves)
+        answers, panels = by_person(standardised, self.structure)[0], self.people(standardised)
         answered = standardised.people.total(standardised.answered).T
         cov = standardised.people.gram(np.nan_to_num(standardised.answers)) / np.sqrt(
             answered[:, None] * answered[..., None]
@@ -117,7 +121,7 @@ class BoundPanel:
     def redrawn(self, series: Series, values: np.ndarray, seeds: Seeds) -> Series:
         """People are drawn with replacement within their group."""
         waves, group = self.layout.waves, by_person(series, self.structure)[2]
-        panels = Ragged(series.people.counts // waves)
+        panels = self.people(series)
         unit = panels.owner() * len(self.structure.groups) + group
         members, order = Ragged(np.bincount(unit)), np.argsort(unit, kind="stable")
         chosen = order[
@@ -127,7 +131,7 @@ class BoundPanel:
         return replace(series, answers=series.answers[:, rows], covariates=series.covariates[:, rows])
 
     def scores(self, series: Series, values: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, Ragged]:
-        units, panels = series.units(), Ragged(series.people.counts // self.layout.waves)
+        units, panels = series.units(), self.people(series)
         to_internal, owner = self.to_internal(units), panels.owner()
         alone = replace(series.standardised(units), people=Ragged(np.full(len(owner), self.layout.waves)))
         gradients = self.plain_likelihood(alone)(to_internal(values)[owner], np.arange(len(owner)))[1]

@@ -78,7 +78,7 @@ class BoundRICLPM(BoundPanel):
 
     def finish(self, estimates: Estimates, series: Series) -> None:
         """Counts people, and flags covariance matrices that no data could have, whose estimates stay visible."""
-        estimates.n_obs[:] = series.people.counts // self.layout.waves
+        estimates.n_obs[:] = self.people(series).counts
         units = series.units().answer_scale
         for waves in self.waves(np.nan_to_num(estimates.values).T):
             matrices = np.concatenate([waves.between[None], waves.innovation]) / (units[:, None] * units)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def of_fits(model: "BoundRICLPM", series: Series, estimates: Estimates) -> dict[str, Float[np.ndarray, "panel"]]:
     """Covariates count as given. The baseline model has free means and variances, and nothing else."""
     answers, covariates, group = by_person(series, model.structure)
-    people, terms = series.people.counts // model.layout.waves, len(covariates)
+    people, terms = model.people(series).counts, len(covariates)
     everyone = np.concatenate([answers.transpose(2, 0, 1).reshape(-1, len(group)), covariates[..., 0]])
     best, baseline, free, baseline_df, srmr = np.zeros((5, len(people)))
     for number, waves in enumerate(model.waves(estimates.values.T)):
