@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import Batch, chunks
+from fmtsa_jax.estimation.mixed.marginal import inverse
 from fmtsa_jax.estimation.model import Estimable, Failure
 from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Ragged, Series
@@ -56,7 +57,7 @@ class Concentrated:
         points = np.pad(shared, [(0, 0), (self.own, 0)])
         if self.own:
             gradient, change = self._own_derivatives(batch, points, people, step=1.0)
-            points[:, : self.own] -= (self._invert(change) @ gradient[:, : self.own, None])[..., 0]
+            points[:, : self.own] -= (inverse(change[..., : self.own]) @ gradient[:, : self.own, None])[..., 0]
         return points
 
     def reported(self, shared: Float[np.ndarray, "group shared"]) -> Float[np.ndarray, "person row"]:
@@ -76,10 +77,10 @@ class Concentrated:
         own, people = self.own, np.arange(len(batch.series))
         points = self.best_points(batch, np.tile(shared, (len(people), 1)), people)
         change = self._own_derivatives(batch, points, people, step=1e-6)[1]
-        inverse = self._invert(change)
+        own_cov = inverse(change[..., :own])
         root = np.zeros((*points.shape, points.shape[1]))
-        root[:, :own, :own] = np.linalg.cholesky(inverse)
-        root[:, :own, own:] = -inverse @ change[..., own:] @ shared_root
+        root[:, :own, :own] = np.linalg.cholesky(own_cov)
+        root[:, :own, own:] = -own_cov @ change[..., own:] @ shared_root
         root[:, own:, own:] = shared_root
         return points, batch(points[:, None], people)[0][:, 0], root
 
@@ -89,7 +90,3 @@ class Concentrated:
         """The gradient, and its rate of change along each personal coordinate."""
         gradient = batch(points[:, None] + step * np.eye(self.own + 1, points.shape[1], -1), people)[1]
         return gradient[:, 0], (gradient[:, 1:] - gradient[:, :1]) / step
-
-    def _invert(self, change: np.ndarray) -> np.ndarray:
-        """The tiny term turns a singular matrix at a wild trial point into an overflow instead of an exception."""
-        return np.linalg.inv(change[..., : self.own] + 1e-300 * np.eye(self.own))

@@ -1,57 +1,53 @@
 """What panel models share once their waves and groups are known: the estimation layer's view of them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
-from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.estimation.draws import Seeds, Streams
-from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure, Guesses, Loglik
+from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure, Loglik
 from fmtsa_jax.estimation.parameters import Affine, ParameterTable
 from fmtsa_jax.estimation.series import Ragged, Series, Units
 from fmtsa_jax.models import naming
 from fmtsa_jax.models.panel.data import Structure, by_person
 from fmtsa_jax.models.panel.layout import Layout, PanelLabel
-from fmtsa_jax.models.panel.likelihood import PanelLikelihood
 from fmtsa_jax.text import count
 
 # For each start: the share of the variance that lies between people, and the autoregression.
-_STARTS = np.array([[0.4, 0.2], [0.1, 0.6], [0.7, 0.0]])
+STARTS = np.array([[0.4, 0.2], [0.1, 0.6], [0.7, 0.0]])
 
 
-class BoundPanel:
-    """`cells` gives each parameter the cells that it fills, counted through one group after another."""
-
+class BoundPanel(ABC):
     def __init__(
         self,
         options: Any,
         structure: Structure,
         layout: Layout,
-        cells: Mapping[PanelLabel, Sequence[int]],
+        labels: Sequence[PanelLabel],
         fixed: Mapping[str, float],
         not_negative: Sequence[str] = (),
     ) -> None:
-        naming.require_size(len(cells))
+        naming.require_size(len(labels))
         self.options, self.structure, self.layout = options, structure, layout
         self.variables: tuple[str, ...] = options.variables
-        self._labels: Any = tuple(cells)
+        self._labels: Any = tuple(labels)
         self.table = naming.parameter_table(self._labels, (), fixed, (), not_negative)
-        self._fills = np.zeros((len(structure.groups) * layout.size, len(cells)))
-        for row, own in enumerate(cells.values()):
-            self._fills[own, row] = 1
+
+    @abstractmethod
+    def to_internal(self, units: Units) -> Affine: ...
+
+    @abstractmethod
+    def plain_likelihood(self, standardised: Series) -> Loglik:
+        """The likelihood that is a sum over people, as REML's is not."""
 
     def rows(self, name: str) -> list[int]:
         return naming.Names(self._labels)[name]
 
     def plain(self) -> dict[str, Any]:
         return {"name": type(self.options).__name__, "options": asdict(self.options), "structure": self.structure}
-
-    def waves(self, reported: Float[np.ndarray, "row *lanes"]) -> list[Waves]:
-        """Each group's matrices."""
-        return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
 
     def people(self, series: Series) -> Ragged:
         """The people of each data set."""
@@ -79,41 +75,8 @@ class BoundPanel:
             failures[panel] = Failure(TOO_LITTLE_DATA, message)
         return failures
 
-    def to_internal(self, units: Units) -> Affine:
-        index, scale, terms = self.layout.index, units.answer_scale.T, slice(self.layout.covariates)
-        factor, offset = np.ones((len(scale), self.layout.size)), np.zeros((len(scale), self.layout.size))
-        factor[:, index.mean], offset[:, index.mean] = 1 / scale[:, None], -(units.answer_centre.T / scale)[:, None]
-        factor[:, index.effect] = units.covariate_scale.T[:, None, terms] / scale[..., None]
-        factor[:, index.lag] = (scale[:, None] / scale[..., None])[:, None]
-        factor[:, index.between] = 1 / (scale[:, None] * scale[..., None])
-        factor[:, index.innovation] = factor[:, None, index.between]
-        fills = self._fills.reshape(-1, self.layout.size, len(self.table))
-        matrix = factor[:, None, :, None] * fills
-        # Centring a covariate moves its effect into the means.
-        matrix[:, :, index.mean] += np.einsum(
-            "gikr,pk,pi->pgir", fills[:, index.effect], units.covariate_centre.T[:, terms], 1 / scale
-        )[:, :, None]
-        return Affine(matrix.reshape(len(scale), *self._fills.shape), np.tile(offset, len(fills)))
-
     def constants(self, standardised: Series, units: Units, proper: bool = False) -> np.ndarray:
         return np.zeros((len(standardised), 0))
-
-    def guesses(self, standardised: Series) -> Guesses:
-        layout, index, groups = self.layout, self.layout.index, len(self.structure.groups)
-        answers, panels = by_person(standardised, self.structure)[0], self.people(standardised)
-        answered = standardised.people.total(standardised.answered).T
-        cov = standardised.people.gram(np.nan_to_num(standardised.answers)) / np.sqrt(
-            answered[:, None] * answered[..., None]
-        )
-        cov, (share, carry) = (cov + 0.01 * np.eye(layout.items))[:, None], _STARTS.T[..., None, None]
-        points = np.zeros((len(panels.counts), len(_STARTS), layout.size))
-        points[..., index.mean] = panels.moments(answers.mT)[0].T[:, None]
-        points[..., index.between], points[..., index.innovation] = share * cov, ((1 - share) * cov)[:, :, None]
-        points[..., index.lag[1:]] = (carry * np.eye(layout.items))[:, None]
-        # Roughly what one person says about each cell.
-        each = np.ones(layout.size)
-        each[index.lag], each[index.innovation], each[index.between], each[index.effect] = 0.6, 1.5, 1.5, 2
-        return Guesses(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
 
     def inspect(self, internal: np.ndarray, standardised: Series) -> dict[int, Failure]:
         return {}
@@ -137,9 +100,6 @@ class BoundPanel:
         gradients = self.plain_likelihood(alone)(to_internal(values)[owner], np.arange(len(owner)))[1]
         parts = zip(np.split(gradients, panels.starts[1:]), to_internal.matrix @ root, strict=True)
         return np.concatenate([own @ along for own, along in parts]).T, panels
-
-    def plain_likelihood(self, standardised: Series) -> Loglik:
-        return PanelLikelihood(self.layout, self.structure, standardised)
 
     def obstacle_to_nesting(self, wider: Any) -> str | None:
         if type(wider) is not type(self):

@@ -6,16 +6,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
 
+from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import IMPROPER, Failure, Loglik, Quantities
-from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.model import IMPROPER, Failure, Guesses, Loglik, Quantities
+from fmtsa_jax.estimation.parameters import Affine
+from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.models.naming import Names
 from fmtsa_jax.models.panel import derived, indices
-from fmtsa_jax.models.panel.bound import BoundPanel
-from fmtsa_jax.models.panel.data import Structure
+from fmtsa_jax.models.panel.bound import STARTS, BoundPanel
+from fmtsa_jax.models.panel.data import Structure, by_person
 from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.likelihood import PanelLikelihood
 from fmtsa_jax.text import count
 
 if TYPE_CHECKING:
@@ -40,8 +44,12 @@ class BoundRICLPM(BoundPanel):
         layout = Layout(len(structure.waves), len(options.variables), len(structure.terms))
         cells = _cells(options, structure, layout)
         super().__init__(
-            options, structure, layout, cells, _implied_zeros(list(cells), options.fixed) | dict(options.fixed)
+            options, structure, layout, list(cells), _implied_zeros(list(cells), options.fixed) | dict(options.fixed)
         )
+        # The cells that each parameter fills, counted through one group after another.
+        self._fills = np.zeros((len(structure.groups) * layout.size, len(cells)))
+        for row, own in enumerate(cells.values()):
+            self._fills[own, row] = 1
 
     @property
     def description(self) -> str:
@@ -72,6 +80,46 @@ class BoundRICLPM(BoundPanel):
             options.covariates
         )
         return " ".join(sentences + [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()])
+
+    def waves(self, reported: Float[np.ndarray, "row *lanes"]) -> list[Waves]:
+        """Each group's matrices."""
+        return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
+
+    def to_internal(self, units: Units) -> Affine:
+        index, scale, terms = self.layout.index, units.answer_scale.T, slice(self.layout.covariates)
+        factor, offset = np.ones((len(scale), self.layout.size)), np.zeros((len(scale), self.layout.size))
+        factor[:, index.mean], offset[:, index.mean] = 1 / scale[:, None], -(units.answer_centre.T / scale)[:, None]
+        factor[:, index.effect] = units.covariate_scale.T[:, None, terms] / scale[..., None]
+        factor[:, index.lag] = (scale[:, None] / scale[..., None])[:, None]
+        factor[:, index.between] = 1 / (scale[:, None] * scale[..., None])
+        factor[:, index.innovation] = factor[:, None, index.between]
+        fills = self._fills.reshape(-1, self.layout.size, len(self.table))
+        matrix = factor[:, None, :, None] * fills
+        # Centring a covariate moves its effect into the means.
+        matrix[:, :, index.mean] += np.einsum(
+            "gikr,pk,pi->pgir", fills[:, index.effect], units.covariate_centre.T[:, terms], 1 / scale
+        )[:, :, None]
+        return Affine(matrix.reshape(len(scale), *self._fills.shape), np.tile(offset, len(fills)))
+
+    def guesses(self, standardised: Series) -> Guesses:
+        layout, index, groups = self.layout, self.layout.index, len(self.structure.groups)
+        answers, panels = by_person(standardised, self.structure)[0], self.people(standardised)
+        answered = standardised.people.total(standardised.answered).T
+        cov = standardised.people.gram(np.nan_to_num(standardised.answers)) / np.sqrt(
+            answered[:, None] * answered[..., None]
+        )
+        cov, (share, carry) = (cov + 0.01 * np.eye(layout.items))[:, None], STARTS.T[..., None, None]
+        points = np.zeros((len(panels.counts), len(STARTS), layout.size))
+        points[..., index.mean] = panels.moments(answers.mT)[0].T[:, None]
+        points[..., index.between], points[..., index.innovation] = share * cov, ((1 - share) * cov)[:, :, None]
+        points[..., index.lag[1:]] = (carry * np.eye(layout.items))[:, None]
+        # Roughly what one person says about each cell.
+        each = np.ones(layout.size)
+        each[index.lag], each[index.innovation], each[index.between], each[index.effect] = 0.6, 1.5, 1.5, 2
+        return Guesses(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
+
+    def plain_likelihood(self, standardised: Series) -> Loglik:
+        return PanelLikelihood(self.layout, self.structure, standardised)
 
     def likelihood(self, standardised: Series) -> Loglik:
         return self.plain_likelihood(standardised)

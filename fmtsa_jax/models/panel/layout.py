@@ -33,12 +33,9 @@ class PanelLabel(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """With `stationary`, the process has one item, and every innovation cell holds its marginal variance."""
-
     waves: int
     items: int
     covariates: int
-    stationary: bool = False
 
     @cached_property
     def index(self) -> Waves:
@@ -62,5 +59,4 @@ class Layout:
         return int(self.index.between.max()) + 1
 
     def __call__(self, cells: Float[AnyArray, "cell *lanes"]) -> Waves:
-        waves = Waves(*(cells[index] for index in self.index))
-        return waves._replace(innovation=waves.innovation * (1 - waves.lag**2)) if self.stationary else waves
+        return Waves(*(cells[index] for index in self.index))

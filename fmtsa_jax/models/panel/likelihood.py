@@ -4,14 +4,11 @@ A pattern's log-likelihood depends on its people only through their number and t
 pattern is replaced by the few made-up people who have the same sums, and one who is all zeros and stands for the rest.
 """
 
-import math
-
 import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.engine import panel
 from fmtsa_jax.estimation import device, parallel
-from fmtsa_jax.estimation.model import Loglik
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.models.panel.data import Structure, by_person
 from fmtsa_jax.models.panel.layout import Layout
@@ -82,34 +79,6 @@ class PanelLikelihood:
 
         results = parallel.map_calls(call, range(0, len(lanes), self._tile))
         return own.total(np.concatenate([np.zeros((0, 1 + vectors.shape[1])), *results])[: len(lanes)].T).T
-
-
-def information(
-    loglik: Loglik, points: np.ndarray, owners: np.ndarray, directions: Float[np.ndarray, "#point effect cell"]
-) -> tuple[np.ndarray, ...]:
-    """The value, the gradient, and the exact information along directions in which the log-likelihood is quadratic."""
-    value, gradient = _around(loglik, points, owners, np.insert(directions, 0, 0, axis=1))
-    return value[:, 0], gradient[:, 0], (gradient[:, :1] - gradient[:, 1:]) @ directions.mT
-
-
-def restricted(loglik: Loglik, directions: Float[np.ndarray, "1 effect cell"]) -> Loglik:
-    """REML: less half the log determinant of the fixed effects' information, which does not depend on those effects."""
-
-    def call(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, gradient, matrix = information(loglik, points, owners, directions)
-        sizes, vectors = np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
-        # The determinant's slope is that of the second differences along a root of the inverse.
-        moves = (vectors / np.sqrt(sizes)[:, None]).mT @ directions
-        around = _around(loglik, points, owners, np.concatenate([moves, -moves], 1))[1]
-        return value - np.log(sizes / (2 * math.pi)).sum(1) / 2, gradient + (around - gradient[:, None]).sum(1) / 2
-
-    return call
-
-
-def _around(loglik: Loglik, points: np.ndarray, owners: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    moved = points[:, None] + moves
-    value, gradient = loglik(moved.reshape(-1, points.shape[1]), owners.repeat(moved.shape[1]))
-    return value.reshape(moved.shape[:2]), gradient.reshape(moved.shape)
 
 
 def _shrunk(

@@ -11,13 +11,14 @@ import pandas as pd
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Loglik
-from fmtsa_jax.estimation.series import Series
-from fmtsa_jax.models.panel.bound import BoundPanel
+from fmtsa_jax.estimation.model import Guesses, Loglik
+from fmtsa_jax.estimation.parameters import Affine
+from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.models.panel.bound import STARTS, BoundPanel
 from fmtsa_jax.models.panel.data import Panel, Structure
 from fmtsa_jax.models.panel.fitting import fit_panels
 from fmtsa_jax.models.panel.layout import Layout, PanelLabel
-from fmtsa_jax.models.panel.likelihood import information, restricted
+from fmtsa_jax.models.panel.mixed import MixedLikelihood
 from fmtsa_jax.models.panel.riclpm import RICLPM
 from fmtsa_jax.results import PanelFit
 
@@ -80,20 +81,13 @@ class BoundMLM(BoundPanel):
     """A panel of the outcome alone, whose covariates are the lagged regressors. The fixed effects come first."""
 
     def __init__(self, options: LaggedMLM, structure: Structure) -> None:
-        layout, name = Layout(len(structure.waves), 1, len(structure.terms), stationary=True), options.outcome
-        index = layout.index
-        cells = {PanelLabel("intercept", name): index.mean}
-        cells |= {
-            PanelLabel("lag", name, term, 1): cell for term, cell in zip(structure.terms, index.effect[0], strict=True)
-        }
-        self._effects, self.restriction = len(cells), structure.terms * (options.method == "reml")
-        cells |= {
-            (between := PanelLabel("between", name, name)): index.between,
-            PanelLabel("error", name, name): index.innovation,
-        }
-        cells |= {PanelLabel("residual_ar", name): index.lag[1:]} if options.kind == "ar1" else {}
+        name, self._effects = options.outcome, 1 + len(structure.terms)
+        labels = [PanelLabel("intercept", name), *(PanelLabel("lag", name, term, 1) for term in structure.terms)]
+        labels += [between := PanelLabel("between", name, name), PanelLabel("error", name, name)]
+        labels += [PanelLabel("residual_ar", name)] * (options.kind == "ar1")
+        self.restriction = structure.terms * (options.method == "reml")
         super().__init__(
-            options, structure, layout, {label: own.ravel() for label, own in cells.items()}, {}, [between.name]
+            options, structure, Layout(len(structure.waves), 1, len(structure.terms)), labels, {}, [between.name]
         )
 
     @property
@@ -107,27 +101,38 @@ class BoundMLM(BoundPanel):
     def methods(self) -> str:
         return f"{self.description} Predictors were centred on each person's mean, and the intercept was random."
 
+    def to_internal(self, units: Units) -> Affine:
+        size, scale = self._effects, units.answer_scale.T
+        factor, offset = np.ones((2, len(scale), len(self.table))) * [[[1]], [[0]]]
+        factor[:, : size + 2] = np.c_[1 / scale, units.covariate_scale.T / scale, scale**-2, scale**-2]
+        matrix = factor[:, None] * np.eye(len(self.table))
+        # Centring a regressor moves its effect into the intercept.
+        matrix[:, 0, 1:size], offset[:, :1] = units.covariate_centre.T / scale, -units.answer_centre.T / scale
+        return Affine(matrix, offset)
+
+    def guesses(self, standardised: Series) -> Guesses:
+        size, people = self._effects, self.people(standardised).counts[:, None]
+        rows, points = standardised.occasions_answered()[:, None], np.zeros((len(people), len(STARTS), size + 3))
+        points[..., size:] = np.c_[STARTS[:, 0], 1 - STARTS[:, 0], STARTS[:, 1]]
+        information = np.c_[1.6 * people, 1.5 * rows.repeat(size - 1, 1), 1.5 * people, 1.5 * rows, 0.6 * rows] + 1
+        return Guesses(points[..., : len(self.table)], information[:, : len(self.table)])
+
+    def plain_likelihood(self, standardised: Series) -> Loglik:
+        return MixedLikelihood(standardised, self.structure, self.options.kind == "ar1", reml=False)
+
     def likelihood(self, standardised: Series) -> Loglik:
-        loglik = self.plain_likelihood(standardised)
-        return loglik if self.options.method == "ml" else restricted(loglik, self._fills.T[None, : self._effects])
+        return MixedLikelihood(standardised, self.structure, self.options.kind == "ar1", self.options.method == "reml")
 
     def finish(self, estimates: Estimates, series: Series) -> None:
         """As in nlme, the fixed effects' errors take the variances as known, and REML's BIC discounts those effects."""
-        size, found, units = self._effects, estimates.fitted, series.units()
-        to_internal = self.to_internal(units)
+        size, found = self._effects, estimates.fitted
         if self.options.method == "reml":
+            units = series.units()
             estimates.n_obs[:] -= size
             estimates.loglik[:] += size * np.log(units.answer_scale[0]) - np.log(units.covariate_scale).sum(0)
-        if len(found):
-            loglik, points = self.plain_likelihood(series.standardised(units)), to_internal(estimates.values)[found]
-            directions = to_internal.matrix[found, :, :size].mT
-            lengths = np.linalg.norm(directions, axis=2, keepdims=True)
-            root = np.zeros_like(estimates.root[found])
-            root[:, :size, :size] = (
-                np.linalg.cholesky(np.linalg.inv(information(loglik, points, found, directions / lengths)[2])) / lengths
-            )
-            root[:, size:, size:] = np.linalg.qr(estimates.root[found, size:].mT).R.mT
-            estimates.root[found] = root
+        variances = estimates.root[found, size:]
+        variances /= np.maximum(np.linalg.norm(variances, axis=2, keepdims=True), 1e-300)
+        estimates.root[found, :size] -= estimates.root[found, :size] @ np.linalg.pinv(variances) @ variances
 
     def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]:
         return {}

@@ -1,0 +1,1 @@
+"""Models in which each person's parameters are drawn from a normal population."""

@@ -1,0 +1,164 @@
+"""Replaces each person's log-likelihood by a quadratic that gives the same posterior mean and covariance.
+
+Laplace's expansion at the mode ignores how a short series' likelihood bends away from it, which biases lagged effects
+and shrinks the SDs. So the gradient is evaluated at draws from the current approximation, which are rows of the batch,
+and regressed on them with importance weights. By Stein's lemma that regression matches the true posterior's moments;
+and unlike weighted moments, it has no simulation error where the likelihood is quadratic.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.estimation import draws, parallel
+from fmtsa_jax.estimation.batch import Batch
+from fmtsa_jax.estimation.descent import Search, descend
+from fmtsa_jax.estimation.mixed.population import Quadratic
+
+# Every parameter varies by at least this share of a person's sampling variance, or nothing could be regressed on it.
+_LEAST_VARIANCE = 0.02
+# Where a likelihood is not concave, the posterior precision keeps at least this share of the prior's.
+_LEAST_PRECISION = 0.3
+_NARROW = 1e-4
+_CELLS = 2**19
+
+
+class Expansion(NamedTuple):
+    """The log-likelihood's value, gradient and negated curvature at `centre`, as the quadratic has them."""
+
+    centre: Float[np.ndarray, "person free"]
+    value: Float[np.ndarray, "person"]
+    gradient: Float[np.ndarray, "person free"]
+    information: Float[np.ndarray, "person free free"]
+
+    def gradient_at(self, points: np.ndarray) -> np.ndarray:
+        return self.gradient - _times(self.information, points - self.centre)
+
+    def quadratic(self) -> Quadratic:
+        pull = self.gradient_at(0 * self.centre)
+        squares = np.vecdot(self.centre, pull + self.gradient) - 2 * self.value
+        return Quadratic(self.information[None], pull[None], squares[None])
+
+
+def default_draws(size: int) -> int:
+    return 2 * max(64, min(4 * size, 128), size + size // 8)
+
+
+class Expander:
+    """Each person keeps their standard normal draws, so that repeated expansion is deterministic and can settle."""
+
+    def __init__(self, batch: Batch, seeds: draws.Seeds, count: int) -> None:
+        people, size = len(batch.series), batch.coordinates.lower.shape[1]
+        self._batch, self._count = batch, count
+        noise = draws.Streams(seeds).draw("normal", count // 2, size).reshape(people, -1, size)
+        self._noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.mT @ noise / (count // 2))).mT
+        share = -(-people // parallel.cores())
+        self._parts = parallel.split(
+            np.full(people, count * size), _CELLS, -(-share // -(-share * count * size // _CELLS))
+        )
+        # With few draws for each parameter, the weights must be nearly even: that is the variational approximation.
+        self._capped = max(1, int(count * min(0.9, (2 * size / count) ** 2)))
+        self._least = np.zeros((people, size))
+
+    def at_modes(self, start: Float[np.ndarray, "person free"], mean: np.ndarray, cov: np.ndarray) -> Expansion:
+        """Laplace's expansion, at each person's own fit under this prior, whose covariance must be invertible."""
+        precision, answers = np.linalg.inv(cov), self._batch.series.occasions_answered()
+
+        def objective(points: np.ndarray, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (value, gradient), deviation = self._batch(points, people), points - mean[people, None]
+            return value + np.vecdot(deviation @ precision, deviation) / 2, gradient + deviation @ precision
+
+        def work(people: np.ndarray) -> Expansion:
+            curvature = precision + 2 * answers[people, None, None] * np.eye(len(cov))
+            search = Search.begin(objective, people, start[people], curvature)
+            descend(objective, search, 1e-3, 60)
+            value, gradient = self._batch(search.point[:, None] + _NARROW * np.eye(len(cov) + 1, len(cov), -1), people)
+            hessian = np.nan_to_num((gradient[:, 1:] - gradient[:, :1]) / _NARROW, posinf=0, neginf=0)
+            sizes, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
+            return Expansion(search.point, -value[:, 0], -gradient[:, 0], vectors * abs(sizes)[:, None] @ vectors.mT)
+
+        found = self._gather(work)
+        own = np.maximum(found.information.diagonal(axis1=1, axis2=2), 1 + answers[:, None] / 10)
+        self._least = _LEAST_VARIANCE / own
+        return found
+
+    def improve(
+        self, old: Expansion, mean: np.ndarray, cov: np.ndarray, rate: float, sampled: bool = True
+    ) -> Expansion:
+        """Moves by `rate` towards the matching quadratic or, unless `sampled`, towards Laplace's."""
+
+        def work(people: np.ndarray) -> Expansion:
+            prior_root = np.linalg.cholesky(cov + self._least[people, None] * np.eye(len(cov)))
+            return self._improve(
+                people, Expansion(*(part[people] for part in old)), mean[people], prior_root, rate, sampled
+            )
+
+        return self._gather(work)
+
+    def _improve(
+        self, people: np.ndarray, old: Expansion, mean: np.ndarray, prior_root: np.ndarray, rate: float, sampled: bool
+    ) -> Expansion:
+        """Everything is in units in which the prior is standard normal, until the result."""
+        to_prior, unit = np.linalg.inv(prior_root), np.eye(mean.shape[1])
+        sizes, vectors = _posterior_precision(prior_root.mT @ old.information @ prior_root)
+        root, curvature = _power(sizes, vectors, -0.5), _power(sizes, vectors, 1) - unit
+        last = _times(to_prior, old.centre - mean)
+        step = _times(root @ root, _times(prior_root.mT, old.gradient) - last)
+        centre = last + step / np.maximum(1, abs(_times(prior_root, step)).max(1, keepdims=True))
+        expected = _times(prior_root.mT, old.gradient) - _times(curvature, centre - last)
+
+        noise = np.concatenate([self._noise[people], -self._noise[people]], 1) * (1 if sampled else _NARROW)
+        moves = noise @ root
+        points = centre[:, None] + moves
+        value, gradient = self._batch(mean[:, None] + points @ prior_root.mT, people)
+        usable = np.isfinite(value + gradient.sum(2))
+        log_ratio = np.where(usable, (np.vecdot(noise, noise) - np.vecdot(points, points)) / 2 - value, -1e300)
+        cap = np.partition(log_ratio, -self._capped, axis=1)[:, -self._capped, None]
+        weights = np.exp(np.minimum(log_ratio - cap, 0))
+        weights /= weights.sum(1, keepdims=True)
+        unexplained = np.where(usable[..., None], moves @ curvature - gradient @ prior_root - expected[:, None], 0)
+
+        shift, excess = ((weights[:, None] @ part)[:, 0] for part in (moves, unexplained))
+        weighted = ((moves - shift[:, None]) * weights[..., None]).mT
+        # The least-squares slope that is symmetric. The ridge only slows the approach to the same solution.
+        spread = root @ root * (0.05 if sampled else 0.05 * _NARROW**2) + weighted @ moves
+        scale = np.sqrt(abs(curvature.diagonal(axis1=1, axis2=2)) + _LEAST_VARIANCE)[..., None]
+        change = (
+            _symmetric_solve(spread * scale * scale.mT, weighted @ unexplained * scale / scale.mT) * scale * scale.mT
+        )
+        slope = expected + rate * (excess + _times(change, -shift))
+        sizes, vectors = _posterior_precision(curvature - rate * change)
+
+        # The level at which the quadratic integrates to the importance-sampling estimate of the marginal likelihood.
+        top = log_ratio.max(1)
+        marginal = top + np.log(np.exp(log_ratio - top[:, None]).mean(1)) + np.linalg.slogdet(root)[1]
+        rise = (_times(vectors.mT, slope - centre) ** 2 / sizes).sum(1)
+        level = marginal + (np.log(sizes).sum(1) + np.vecdot(centre, centre) - rise) / 2
+        information = to_prior.mT @ (_power(sizes, vectors, 1) - unit) @ to_prior
+        return Expansion(mean + _times(prior_root, centre), level, _times(to_prior.mT, slope), information)
+
+    def _gather(self, work: Callable[[np.ndarray], Expansion]) -> Expansion:
+        parts = [part for _, part in parallel.map_chunks(work, self._parts)]
+        return Expansion(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def _posterior_precision(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes, vectors = np.linalg.eigh(np.nan_to_num(curvature))
+    return np.maximum(1 + sizes, _LEAST_PRECISION), vectors
+
+
+def _power(sizes: np.ndarray, vectors: np.ndarray, exponent: float) -> np.ndarray:
+    return vectors * sizes[:, None] ** exponent @ vectors.mT
+
+
+def _symmetric_solve(spread: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """The symmetric X with spread X + X spread = products + products'."""
+    sizes, vectors = np.linalg.eigh(np.nan_to_num(spread))
+    turned = vectors.mT @ (products + products.mT) @ vectors
+    return vectors @ (turned / (sizes[:, None] + sizes[..., None])) @ vectors.mT
