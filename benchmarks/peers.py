@@ -37,7 +37,7 @@ def least_squares(answers, moderator):
     return np.hstack([means, lags.reshape(2, items, items).mT.reshape(2, -1), [cov, 0 * cov]]).ravel()
 
 
-def textbook_cost(vector, answers, moderator):
+def textbook_cost(vector, answers, moderator, start=None):
     """Minus the log-likelihood by the matrix form of the Kalman filter, with a Cholesky solve at each step."""
     items = answers.shape[1]
 
@@ -54,7 +54,9 @@ def textbook_cost(vector, answers, moderator):
         cost = whitened @ whitened / 2 + jnp.log(factor.diagonal()).sum()
         return (state + gain @ surprise, cov - gain @ spread @ gain.T), cost
 
-    return jax.lax.scan(step, (jnp.zeros(items), jnp.eye(items)), (answers, moderator))[1].sum()
+    return jax.lax.scan(step, (jnp.zeros(items), jnp.eye(items) if start is None else start), (answers, moderator))[
+        1
+    ].sum()
 
 
 @jax.jit

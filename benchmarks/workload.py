@@ -78,3 +78,38 @@ def beep_frame(answers, moderator, answered, day_length=BEEPS + NIGHT):
     frame = long_frame(answers, moderator)
     frame = frame.assign(day=frame["t"] // day_length + 1, beep=frame["t"] % day_length + 1)
     return frame[answered.ravel() & (frame["beep"] <= BEEPS)].drop(columns="t")
+
+
+class Population(NamedTuple):
+    """A multilevel VAR(1). The SDs are between people; innovations have a typical SD of 1 and correlate 0.3."""
+
+    lag: np.ndarray
+    lag_sd: np.ndarray
+    mean_sd: float = 1.0
+    log_sd_sd: float = 0.25
+
+
+def population(items):
+    own = np.eye(items)
+    ring = np.roll(own, 1, 0) * np.resize([0.15, -0.1], items) * (items > 1)
+    return Population(0.3 * own + ring, 0.15 * own + 0.2 / np.sqrt(items) * (1 - own))
+
+
+def multilevel(truth, people, occasions, missing=0.0, seed=0):
+    """Answers (person, occasion, item), with whole occasions missing. Explosive people are drawn again."""
+    rng, items = np.random.default_rng(seed), len(truth.lag)
+    lags = rng.normal(truth.lag, truth.lag_sd, (2 * people, items, items))
+    lags = lags[abs(np.linalg.eigvals(lags)).max(1) < 1][:people]
+    sds = np.exp(rng.normal(0, truth.log_sd_sd, (people, items)))
+    shocks = rng.multivariate_normal(np.zeros(items), 0.3 + 0.7 * np.eye(items), (200 + occasions, people)) * sds
+    for time in range(1, len(shocks)):
+        shocks[time] += np.vecdot(lags, shocks[time - 1, :, None])
+    answers = shocks[200:].swapaxes(0, 1) + rng.normal(0, truth.mean_sd, (people, 1, items))
+    answers[rng.random((people, occasions)) < missing] = np.nan
+    return answers
+
+
+def plain_frame(answers, beeps=None):
+    """With `beeps`, the occasions are numbered within days too."""
+    frame = long_frame(answers, np.zeros(answers.shape[:2])).drop(columns="x")
+    return frame if beeps is None else frame.assign(day=frame["t"] // beeps + 1, beep=frame["t"] % beeps + 1)

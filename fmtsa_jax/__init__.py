@@ -9,12 +9,16 @@ if TYPE_CHECKING:
     from fmtsa_jax import engine, plot
     from fmtsa_jax.data import Diary
     from fmtsa_jax.models import (
+        DSEM,
         RICLPM,
         CausalFit,
         CausalModel,
+        DSEMFit,
         DynamicFactor,
         LaggedMLM,
         ModeratedVAR,
+        MultilevelVAR,
+        MultilevelVARFit,
         Parameter,
         StateSpaceModel,
         compare_cross_lagged,
@@ -28,9 +32,11 @@ if TYPE_CHECKING:
     from fmtsa_jax.storage import load, save
 
 __all__ = [
+    "DSEM",
     "RICLPM",
     "CausalFit",
     "CausalModel",
+    "DSEMFit",
     "Diary",
     "DynamicFactor",
     "Fit",
@@ -38,6 +44,8 @@ __all__ = [
     "InputError",
     "LaggedMLM",
     "ModeratedVAR",
+    "MultilevelVAR",
+    "MultilevelVARFit",
     "PanelFit",
     "Parameter",
     "StateSpaceModel",
@@ -66,6 +74,10 @@ _LAYERS = {
         "LaggedMLM",
         "Parameter",
         "RICLPM",
+        "DSEM",
+        "DSEMFit",
+        "MultilevelVAR",
+        "MultilevelVARFit",
         "StateSpaceModel",
         "compare_cross_lagged",
         "CausalFit",

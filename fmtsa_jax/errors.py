@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -24,6 +25,11 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     texts = [str(item) for item in items]
     rest = len(texts) - most
     return ", ".join(texts[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise InputError(f'{purpose} needs an extra: run pip install ".[{extra}]" in the fmtsa_jax folder.')
 
 
 def require_choice(argument: str, value: object, choices: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -69,11 +70,19 @@ def split_lag(name: str) -> tuple[str, int]:
     return (lagged[1], int(lagged[2])) if lagged else (name, 0)
 
 
-def encode(diary: Diary, names: Sequence[str], categorical: Sequence[str], fill: Any, center: bool) -> list[Encoded]:
+def encode(
+    diary: Diary,
+    names: Sequence[str],
+    categorical: Sequence[str],
+    fill: Any,
+    center: bool,
+    codings: Sequence[Moderator] = (),
+) -> list[Encoded]:
+    """`codings` are those of an earlier diary, which this one must follow."""
     as_levels = {diary.find(split_lag(name)[0]) for name in categorical}
     encoded = []
-    for name in names:
-        moderator, raw = observe(diary, name, as_levels)
+    for name, coding in zip_longest(names, codings):
+        moderator, raw = observe(diary, name, as_levels, coding)
         rule = fill.get(name, "expected") if isinstance(fill, Mapping) else fill
         values = _fill(moderator, raw, diary, rule)
         if center and moderator.kind == "continuous":
@@ -82,14 +91,24 @@ def encode(diary: Diary, names: Sequence[str], categorical: Sequence[str], fill:
     return encoded
 
 
-def observe(diary: Diary, name: str, as_levels: set[str]) -> tuple[Moderator, Float[np.ndarray, "term row"]]:
+def observe(
+    diary: Diary, name: str, as_levels: set[str], coding: Moderator | None = None
+) -> tuple[Moderator, Float[np.ndarray, "term row"]]:
     """The moderator's coding, and its terms where they are known."""
     base, lag = (name, 0) if name in diary.columns else split_lag(name)
     base = diary.find(base)
     column = diary.column(base)
-    if column.isna().all():
+    if coding is None and column.isna().all():
         raise InputError(f"The moderator {name!r} has no values.")
-    if base in as_levels or _holds_categories(column):
+    if coding is not None and coding.kind == "categorical":
+        codes, found = columns.identifiers(diary.labels(base))
+        moderator, values = (
+            coding,
+            np.array([*map(coding.encode, found.tolist()), [np.nan] * len(coding.terms)])[codes].T,
+        )
+    elif coding is not None:
+        moderator, values = coding, diary.numbers(base)[None]
+    elif base in as_levels or _holds_categories(column):
         codes, levels = _categories(diary.labels(base))
         moderator = Moderator(name, base, lag, "categorical", levels)
         values = np.where(codes >= 0, codes == np.arange(1, len(levels))[:, None], np.nan)
@@ -105,6 +124,18 @@ def observe(diary: Diary, name: str, as_levels: set[str]) -> tuple[Moderator, Fl
     if lag:
         values = np.where(within(diary.grid.begins) >= lag, np.roll(values, lag, axis=1), np.nan)
     return moderator, values
+
+
+def per_person(
+    diary: Diary, name: str, as_levels: bool, coding: Moderator | None = None
+) -> tuple[Moderator, Float[np.ndarray, "term person"]]:
+    coding, values = observe(diary, name, {diary.find(name)} if as_levels else set(), coding)
+    low, high = (how.reduceat(values, diary.grid.starts, axis=1) for how in (np.fmin, np.fmax))
+    if (varying := (low < high).any(0)).any():
+        raise InputError(
+            f"{name!r} changes within person {diary.grid.people[varying.argmax()]}; it must have one value per person."
+        )
+    return coding, low
 
 
 def _holds_categories(column: pd.Series) -> bool:

@@ -4,7 +4,6 @@ import difflib
 import glob
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, find_header
-from fmtsa_jax.errors import InputError, listing, suggestion
+from fmtsa_jax.errors import InputError, listing, require_extra, suggestion
 from fmtsa_jax.text import Aside, count
 
 MOST_BYTES = 2 * 10**9
@@ -75,10 +74,8 @@ def _from_frame(source: Any) -> pd.DataFrame:
 
 def _read(path: Path, options: FileOptions, notes: list[str]) -> pd.DataFrame:
     suffix, decimal = path.suffix.lower(), options.decimal
-    if suffix in _NEEDS and not find_spec(_NEEDS[suffix]):
-        raise InputError(
-            f'Reading {suffix} files needs an extra: run pip install ".[formats]" in the fmtsa_jax folder.'
-        )
+    if suffix in _NEEDS:
+        require_extra("formats", _NEEDS[suffix], f"Reading {suffix} files")
     if suffix in (".rds", ".rdata", ".rda", ".ods", ".json", ".zip", ".gz", ".pkl"):
         raise InputError(f"Cannot read {suffix} files. Save the table as CSV, Excel, SPSS, Stata or Parquet.")
     try:

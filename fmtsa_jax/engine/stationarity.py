@@ -1,5 +1,7 @@
 """The distribution that a state settles into when one occasion's step is repeated for ever."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -9,6 +11,8 @@ from fmtsa_jax.engine.system import Gaussian, Occasion, choose
 
 # 2^20 steps: a process that has not forgotten its start by then (a root above 0.99997) counts as non-stationary.
 _MOST_DOUBLINGS = 20
+# 64 steps, after which a root of 0.9 is within 2e-6 of its stationary variance, and one of 0.95 within 0.2%.
+_RUN_IN_DOUBLINGS = 6
 
 
 def stationary(occasion: Occasion, otherwise: Gaussian | None = None) -> Gaussian:
@@ -35,6 +39,19 @@ def stationary(occasion: Occasion, otherwise: Gaussian | None = None) -> Gaussia
     return choose(stable, settled, undefined if otherwise is None else otherwise)
 
 
+def run_in(occasion: Occasion) -> Gaussian:
+    """The state after many steps from zero. Unlike `stationary` it exists, and is smooth, across a unit root."""
+    mean = jnp.zeros_like(occasion.innovation_cov[0]) if occasion.state_intercept is None else occasion.state_intercept
+    first = occasion.transition, Gaussian(mean, occasion.innovation_cov)
+    return jax.lax.scan(lambda carry, _: (_doubled(*carry), None), first, length=_RUN_IN_DOUBLINGS)[0][1]
+
+
+def _doubled(power: Matrix, total: Gaussian | None) -> tuple[Matrix, Any]:
+    if total is not None:
+        total = Gaussian(total.mean + matvec(power, total.mean), total.cov + sandwich(power, total.cov))
+    return matmul(power, power), total
+
+
 def _accumulate(transition: Matrix, shock: Gaussian | None) -> tuple[Matrix, Gaussian | None]:
     """Sums the shocks of ever more steps, doubling their number each round, until the transition's power vanishes."""
     Carry = tuple[int, Matrix, Gaussian | None]
@@ -44,10 +61,7 @@ def _accumulate(transition: Matrix, shock: Gaussian | None) -> tuple[Matrix, Gau
         return (rounds < _MOST_DOUBLINGS) & jnp.any(~_vanished(power) & jnp.isfinite(power).all((0, 1)))
 
     def double(carry: Carry) -> Carry:
-        rounds, power, total = carry
-        if total is not None:
-            total = Gaussian(total.mean + matvec(power, total.mean), total.cov + sandwich(power, total.cov))
-        return rounds + 1, matmul(power, power), total
+        return carry[0] + 1, *_doubled(*carry[1:])
 
     return jax.lax.while_loop(unsettled, double, (0, transition, shock))[1:]
 

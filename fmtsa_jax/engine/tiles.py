@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from fmtsa_jax.engine.stationarity import stationary
+from fmtsa_jax.engine.stationarity import run_in, stationary
 from fmtsa_jax.engine.step import update
 from fmtsa_jax.engine.system import Gaussian, Occasion, System, choose, predict
 
@@ -20,11 +20,14 @@ Tape = tuple[Gaussian, Float[Array, "step channel lane"]]
 
 
 class Starts(NamedTuple):
-    """States before a row. None stands for the stationary distribution at that row, or `fallback` if it has none."""
+    """States before a row. None stands for the stationary distribution at that row, or `fallback` if it has none.
+
+    Without a fallback, it stands for a long run-in.
+    """
 
     opening: Gaussian | None
     after_break: Gaussian | None
-    fallback: Gaussian
+    fallback: Gaussian | None
 
 
 class Dynamics(Protocol):
@@ -154,6 +157,6 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
 def _state_before(starts: Starts, occasion: Occasion, opening: Array) -> Gaussian:
     opening_state, after_break = starts.opening, starts.after_break
     if opening_state is None or after_break is None:
-        settled = stationary(occasion, starts.fallback)
+        settled = run_in(occasion) if starts.fallback is None else stationary(occasion, starts.fallback)
         opening_state, after_break = opening_state or settled, after_break or settled
     return choose(opening, opening_state, after_break)

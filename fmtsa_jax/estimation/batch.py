@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.estimation import device, parallel
-from fmtsa_jax.estimation.model import Estimable, Failure
+from fmtsa_jax.estimation.model import Evaluable, Failure
 from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Series, Units
 
@@ -17,7 +17,7 @@ def most_rows(size: int) -> int:
     return max(1, _MATRIX_CELLS // size**2)
 
 
-def chunks(model: Estimable, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
+def chunks(model: Evaluable, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
     rows = device.budget().rows
     count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
@@ -31,7 +31,7 @@ class Batch:
     Each person has their own units unless `shared` gives one set of units and coordinates for all.
     """
 
-    def __init__(self, model: Estimable, series: Series, shared: tuple[Units, Coordinates] | None = None) -> None:
+    def __init__(self, model: Evaluable, series: Series, shared: tuple[Units, Coordinates] | None = None) -> None:
         units = series.units() if shared is None else shared[0]
         coordinates = Coordinates.of(model.table, model.to_internal(units)) if shared is None else shared[1]
         self.model = model
@@ -40,7 +40,7 @@ class Batch:
         self.series = series.standardised(units)
         self.constants = model.constants(self.series, units)
         self._log_units = (series.people.total(series.answered & series.counted) * np.log(units.answer_scale)).sum(0)
-        self._likelihood = model.likelihood(self.series)
+        self.likelihood = model.likelihood(self.series)
 
     def __call__(
         self, points: Float[np.ndarray, "row point free"], people: Int[np.ndarray, "row"]
@@ -49,7 +49,7 @@ class Batch:
         basis, origin = self.coordinates.internal.of(people)
         internal = points @ basis.mT + origin[:, None]
         vectors = np.concatenate([internal.reshape(rows * each, -1), self.constants[people].repeat(each, 0)], 1)
-        loglik, gradient = self._likelihood(vectors, people.repeat(each))
+        loglik, gradient = self.likelihood(vectors, people.repeat(each))
         return -loglik.reshape(rows, each), -gradient[:, : basis.shape[1]].reshape(internal.shape) @ basis
 
     def loglik(

@@ -54,9 +54,10 @@ def round_up(size: int, least: int, factor: int = 4) -> int:
 
 def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) -> Any:
     """Runs `function(*static, *arrays)`, compiled, in double precision whatever JAX's global flag says."""
+    leaves, tree = jax.tree.flatten(arrays)
     with jax.enable_x64(True):
         with _compiling:  # or every thread would compile its own copy
-            compiled = _compile(function, static, tuple((array.shape, array.dtype) for array in arrays))
+            compiled = _compile(function, static, tree, tuple((array.shape, array.dtype) for array in leaves))
         return jax.device_get(compiled(*arrays))
 
 
@@ -66,8 +67,10 @@ def put(array: Any) -> jax.Array:
 
 
 @lru_cache(maxsize=128)
-def _compile(function: Callable[..., Any], static: tuple[Any, ...], shapes: tuple[Any, ...]) -> Any:
-    lowered = jax.jit(partial(function, *static)).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
+def _compile(function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...]) -> Any:
+    lowered = jax.jit(partial(function, *static)).lower(
+        *tree.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes])
+    )
     try:
         return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
     except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface

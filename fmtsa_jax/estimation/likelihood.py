@@ -1,5 +1,7 @@
 """Feeds people's segments to the compiled likelihood."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -46,16 +48,22 @@ class Likelihood:
     def _most_points(self, points: np.ndarray) -> int:
         return self._lanes // device.round_up(points.shape[1] // 8, _SEGMENTS_PER_POINT, 2)
 
+    def for_everyone(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The static and the other arguments of `tiles.loglik_and_gradient`, less the points: one for each person."""
+        lanes = -(-self._people.counts.sum() // self._width) * self._width
+        return (self._dynamics, self._longest), (self._rows, *self._tiles(np.arange(len(self._people.counts)), lanes))
+
     def _call(self, points: np.ndarray, people: np.ndarray) -> np.ndarray:
+        padded = np.zeros((self._most_points(points), points.shape[1]))
+        padded[: len(points)] = points
+        arrays = self._rows, padded, *self._tiles(people, self._lanes)
+        return device.call(tiles.loglik_and_gradient, (self._dynamics, self._longest), *arrays)[: len(points)]
+
+    def _tiles(self, people: np.ndarray, size: int) -> tuple[np.ndarray, np.int32]:
         chosen = self._segments.take(self._people.rows_of(people), axis=1)
         # A tile runs as long as its longest segment, so like lengths go together.
         order = np.argsort(np.minimum(chosen[1], 2**15 - 1).astype(np.int16), kind="stable")[::-1]
-        lanes = np.zeros((len(tiles.Lanes._fields), self._lanes), np.int32)
+        lanes = np.zeros((len(tiles.Lanes._fields), size), np.int32)
         lanes[0, : len(order)] = Ragged(self._people.counts[people]).owner()[order]
         lanes[1:, : len(order)] = chosen.take(order, axis=1)
-        padded = np.zeros((self._most_points(points), points.shape[1]))
-        padded[: len(points)] = points
-        arrays = padded, lanes.reshape(len(lanes), -1, self._width), np.int32(-(-len(order) // self._width))
-        return device.call(tiles.loglik_and_gradient, (self._dynamics, self._longest), self._rows, *arrays)[
-            : len(points)
-        ]
+        return lanes.reshape(len(lanes), -1, self._width), np.int32(-(-len(order) // self._width))

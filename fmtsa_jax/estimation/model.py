@@ -44,8 +44,8 @@ class Quantities(NamedTuple):
 Loglik = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-class Estimable(Protocol):
-    """A model bound to named columns, as far as estimates and intervals need it.
+class Evaluable(Protocol):
+    """A model bound to named columns, as far as its likelihood needs it.
 
     *Reported* values are the rows of `table`, in the user's units. *Internal* values describe the same model for
     standardised columns. The likelihood takes the internal values followed by the constants. A *person* is whatever
@@ -53,16 +53,7 @@ class Estimable(Protocol):
     """
 
     @property
-    def description(self) -> str: ...
-
-    @property
     def table(self) -> ParameterTable: ...
-
-    def rows(self, name: str) -> list[int]:
-        """The rows of the table that a name, as users write it, stands for."""
-
-    def screen(self, series: Series) -> dict[int, Failure]:
-        """The people whose raw series cannot support the model."""
 
     def to_internal(self, units: Units) -> Affine: ...
 
@@ -76,10 +67,23 @@ class Estimable(Protocol):
 
     def likelihood(self, standardised: Series) -> Loglik: ...
 
-    def guesses(self, standardised: Series) -> Guesses: ...
-
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         """The people whose values are degenerate or inadmissible."""
+
+
+class Estimable(Evaluable, Protocol):
+    """What estimates and intervals need."""
+
+    @property
+    def description(self) -> str: ...
+
+    def rows(self, name: str) -> list[int]:
+        """The rows of the table that a name, as users write it, stands for."""
+
+    def screen(self, series: Series) -> dict[int, Failure]:
+        """The people whose raw series cannot support the model."""
+
+    def guesses(self, standardised: Series) -> Guesses: ...
 
     def redrawn(self, series: Series, values: Float[np.ndarray, "person row"], seeds: np.ndarray) -> Series:
         """A bootstrap sample for each person."""

@@ -24,6 +24,8 @@ class Label(NamedTuple):
         arguments = dict.fromkeys(name for name in (self.predictor, self.outcome) if name is not None)
         if not arguments:
             name = self.block
+        elif self.block.startswith("sd_"):
+            name = f"sd({self._replace(block=self.block.removeprefix('sd_'), moderator=None).name})"
         elif self.block == "lag":
             name = f"{self.predictor}{'' if self.lag == 1 else f'[-{self.lag}]'} -> {self.outcome}"
         elif self.block == "innovation":

@@ -60,7 +60,7 @@ class Systems:
     ) -> Float[np.ndarray, "item row"]:
         """New answers in the cells that are answered now."""
         vectors = np.concatenate([self._to_internal(values), constants], 1)
-        drawn = map_rows(_simulated, self.model.dynamics, vectors, self.series, seeds)
+        drawn = map_rows(simulated_rows, self.model.dynamics, vectors, self.series, seeds)
         return (
             self.series.people.spread(self.units.answer_centre)
             + self.series.people.spread(self.units.answer_scale) * drawn
@@ -130,7 +130,7 @@ def _states(system: engine.System, answers: Array, _: Array) -> Array:
     return _stacked(engine.smooth(system, answers))
 
 
-def _simulated(system: engine.System, answers: Array, keys: Array) -> Array:
+def simulated_rows(system: engine.System, answers: Array, keys: Array) -> Array:
     length, items, _ = answers.shape
     return jnp.where(jnp.isnan(answers), jnp.nan, engine.simulate(keys, system, length).answers[:, :items])
 

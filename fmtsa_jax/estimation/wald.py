@@ -22,6 +22,16 @@ def limits(values: np.ndarray, errors: np.ndarray, level: float, df: np.ndarray 
     return {"lower": values - margin, "upper": values + margin}
 
 
+@np.errstate(all="ignore")
+def correlation_limits(
+    values: np.ndarray, errors: np.ndarray, level: float, df: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """By Fisher's z."""
+    return {
+        side: np.tanh(limit) for side, limit in limits(np.arctanh(values), errors / (1 - values**2), level, df).items()
+    }
+
+
 def p_values(values: np.ndarray, errors: np.ndarray, df: np.ndarray | None = None) -> np.ndarray:
     tail = -abs(values / errors)
     return 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))

@@ -17,11 +17,31 @@ from fmtsa_jax.estimation.parameters import Label, ParameterTable
 BLOCKS = ("mean", "lag", "innovation")
 Selection = Sequence[str] | Mapping[str, Sequence[str]]
 MOST_PARAMETERS = 2000
-_SYMMETRIC = ("innovation", "error", "between", "initial")
+_SYMMETRIC = ("innovation", "error", "between", "initial", "between_correlation")
 
 
 def as_names(names: Any) -> tuple[str, ...]:
     return tuple(map(str, columns.as_list(names)))
+
+
+def as_factors(given: Any) -> dict[str, tuple[str, ...]]:
+    """Each factor's items, of which one that stands twice keeps its first spelling."""
+    if not isinstance(given, Mapping) or not all(map(columns.as_list, given.values())):
+        raise InputError("Give each factor's items as a dict, such as {'mood': ['sad', 'down', 'low']}.")
+    items: dict[str, str] = {}
+    factors = {
+        str(name): tuple(dict.fromkeys(items.setdefault(columns.fold(item), item) for item in as_names(own)))
+        for name, own in given.items()
+    }
+    if len({own[0] for own in factors.values()}) < len(factors):
+        raise InputError("The first item sets a factor's scale, so each factor needs a different one.")
+    return factors
+
+
+def require_distinct(names: Sequence[str], advice: str) -> None:
+    folded = list(map(columns.fold, names))
+    if clashing := [name for name in folded if folded.count(name) > 1]:
+        raise InputError(f"{clashing[0]!r} names two things. {advice}")
 
 
 def as_lists(lists: Any) -> tuple[tuple[str, ...], ...]:
@@ -53,7 +73,11 @@ class Names:
         self._shown = [label.name for label in labels]
         owner = {term: moderator.name for moderator in moderators for term in moderator.terms}
         for row, label in enumerate(labels):
-            prefixes = [""] if label.moderator is None else [f"{label.moderator}:", f"{owner[label.moderator]}:"]
+            prefixes = (
+                [""]
+                if label.moderator is None
+                else [f"{label.moderator}:", f"{owner.get(label.moderator, label.moderator)}:"]
+            )
             self._rows[_key(label.name)].add(row)
             for spelling in _spellings(label):
                 for prefix in prefixes:
@@ -123,6 +147,8 @@ def _spellings(label: Label) -> list[str]:
     to, of = label.outcome, label.predictor
     if to is None:  # an entry of a user's array
         return [label.block.split("[")[0]]
+    if label.block.startswith("sd_"):
+        return [f"sd({inside})" for inside in _spellings(label._replace(block=label.block.removeprefix("sd_")))]
     if label.block == "lag":
         return ["lag", f"{of} -> {to}", f"{of}[-{label.lag}] -> {to}"]
     if label.block.startswith("innovation"):

@@ -31,7 +31,7 @@ class NetworkPage:
         self.single = fit.pooled or len(sample.people) == 1
         listed = range(min(MOST_PEOPLE, len(sample.people))) if people is None else sample.indices(people)
         self.listed = [] if self.single else list(listed)
-        self.outcome, self.problems = summary.outcome(fit), list(summary.failures(fit))
+        self.outcome, self.problems = summary.outcome(fit), list(summary.failures(fit.glance()))
         self.totals, ranges = attendance(sample.overview.attendance)
         self.ranges = (
             Table.of(ranges.rename(index=lambda name: name.replace("_", " "))) if len(sample.people) > 1 else None

@@ -65,10 +65,9 @@ def infer(fit: "Fit | PanelFit", quantities: Quantities | None, method: Method) 
 
     labels = fit.model.table.labels if quantities is None else quantities.labels
     limits = wald.limits(value, error, level, extra.get("df"))
-    if (bounded := np.array([label.block.endswith("correlation") for label in labels])).any():  # by Fisher's z
-        with np.errstate(all="ignore"):
-            on_z = wald.limits(np.arctanh(value), error / (1 - value**2), level, extra.get("df"))
-        limits = {side: np.where(bounded, np.tanh(on_z[side]), limits[side]) for side in limits}
+    if (bounded := np.array([label.block.endswith("correlation") for label in labels])).any():
+        inside = wald.correlation_limits(value, error, level, extra.get("df"))
+        limits = {side: np.where(bounded, inside[side], limits[side]) for side in limits}
     if ci == "profile":
         limits = dict(zip(limits, profile_limits(fit.versions()[0], level, progress=True), strict=True))
     if ci == "bootstrap":

@@ -146,6 +146,17 @@ class Sample:
             digest.update(part.astype("<f8").tobytes())
         return Overview(answers, covariates, attendance, digest.hexdigest())
 
+    def pooled_spread(self, weights: Float[np.ndarray, "person"] | None = None) -> Spread:
+        """The moderators over everyone's answered occasions, as one person's."""
+        weights = self.overview.attendance["answered"].to_numpy() if weights is None else weights
+        weights = weights * ~np.isnan(self.overview.covariates.low).any(0)
+        low, high, means, sds = (field[:, weights > 0] for field in self.overview.covariates)
+        shares = weights[weights > 0, None] / weights.sum()
+        sd = np.sqrt((sds**2 + (means - means @ shares) ** 2) @ shares)
+        return Spread(
+            low.min(1, keepdims=True, initial=np.inf), high.max(1, keepdims=True, initial=-np.inf), means @ shares, sd
+        )
+
     @cached_property
     def term_slices(self) -> dict[Moderator, slice]:
         ends = np.cumsum([len(moderator.terms) for moderator in self.moderators], dtype=int)

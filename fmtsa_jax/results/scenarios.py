@@ -15,17 +15,21 @@ Covariates = Float[np.ndarray, "term person"]
 
 
 class Scenarios:
-    """With `weights`, people are pooled, and everyone's moderators count as having the whole sample's spread."""
+    """With `weights`, people are pooled, and everyone's moderators count as having the whole sample's spread.
 
-    def __init__(self, sample: Sample, weights: Float[np.ndarray, "person"] | None) -> None:
-        self.sample, self.spread, self.answer_sd = sample, sample.overview.covariates, sample.overview.answers.sd
+    A given `spread` is that of the population to which the sample belongs.
+    """
+
+    def __init__(
+        self, sample: Sample, weights: Float[np.ndarray, "person"] | None, spread: Spread | None = None
+    ) -> None:
+        self.sample, self.spread, self.answer_sd = (
+            sample,
+            spread or sample.overview.covariates,
+            sample.overview.answers.sd,
+        )
         if weights is not None and (used := weights > 0).any():
-            low, high, means, sds = (field[:, used] for field in self.spread)
-            mean = means @ weights[used] / weights.sum()
-            sd = np.sqrt((sds**2 + (means - mean[:, None]) ** 2) @ weights[used] / weights.sum())
-            self.spread = Spread(
-                *(field[:, None].repeat(len(used), 1) for field in (low.min(1), high.max(1), mean, sd))
-            )
+            self.spread = Spread(*(field.repeat(len(used), 1) for field in sample.pooled_spread(weights)))
             self.answer_sd = np.sqrt(self.answer_sd**2 @ weights / weights.sum())[:, None].repeat(len(used), 1)
 
     def at(self, values: Mapping[str, Any] | None) -> Covariates:

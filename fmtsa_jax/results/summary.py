@@ -20,7 +20,7 @@ _MOST_FAILURES = 10
 
 def of_fit(fit: "Fit", intervals: dict[str, Any]) -> Summary:
     blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes]
-    if problems := list(failures(fit)):
+    if problems := list(failures(fit.glance())):
         blocks += [Heading("Problems"), *problems]
     if len(fit.estimates.fitted):
         if (table := outside_network(fit, intervals)) is not None:
@@ -68,18 +68,13 @@ def outcome(fit: "Fit") -> str:
     return f"{size}: {first['status']}{criteria if np.isfinite(first['loglik']) else ''}."
 
 
-def failures(fit: "Fit") -> Iterator[str]:
-    fits = fit.glance()
+def failures(fits: pd.DataFrame, everyone: str = "Pooled fit") -> Iterator[str]:
     failed = fits[fits["status"] != CONVERGED].groupby(["status", "message"], sort=False)["person"]
     for shown, ((status, message), people) in enumerate(failed):
         if shown == _MOST_FAILURES:
             yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."
             return
-        who = (
-            "Pooled fit"
-            if people.isna().any()
-            else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
-        )
+        who = everyone if people.isna().any() else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
         yield f"{who} ({status}): {message}"
 
 

@@ -43,9 +43,7 @@ def long_table(
 
 def values_from(table: pd.DataFrame, labels: Sequence[Label], people: pd.Index) -> Float[np.ndarray, "person row"]:
     """The inverse of `long_table` for the estimates. Rows without a person hold for everyone."""
-    keys = list(Label._fields)
-    if absent := {*keys, "estimate"} - set(table.columns):
-        raise InputError(f"The table of parameters lacks the columns {sorted(absent)}; it should look like fit.tidy().")
+    keys = _require_columns(table, Label._fields)
     wanted = label_frame(labels)
     given = table.astype(wanted.dtypes.to_dict()).merge(wanted.reset_index(names="row"), how="left", on=keys)
     if given["row"].isna().any():
@@ -64,6 +62,20 @@ def values_from(table: pd.DataFrame, labels: Sequence[Label], people: pd.Index) 
             "Drop its person column to give everyone the same values."
         )
     return values
+
+
+def named_estimates(table: pd.DataFrame, kind: Any = Label) -> dict[str, float]:
+    """The known estimates of the rows that have no person. `kind` is the class of their labels."""
+    keys = _require_columns(table, kind._fields)
+    rows = (table[table["person"].isna()] if "person" in table else table).dropna(subset="estimate")
+    labels = rows[keys].astype({"lag": "Int64"}).astype(object).where(rows[keys].notna(), None).itertuples(index=False)
+    return {kind(*label).name: value for label, value in zip(labels, rows["estimate"], strict=True)}
+
+
+def _require_columns(table: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    if absent := {*keys, "estimate"} - set(table.columns):
+        raise InputError(f"The table of parameters lacks the columns {sorted(absent)}; it should look like fit.tidy().")
+    return list(keys)
 
 
 def by_variable(

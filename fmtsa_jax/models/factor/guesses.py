@@ -17,7 +17,7 @@ def guesses(
     index, people, values = dynamics.index, series.people, np.nan_to_num(series.answers)
     pairs = people.gram(series.answered.astype(float))
     correlations = people.gram(values) / np.maximum(pairs, 1)
-    weights = _principal_axes(correlations, loads, markers)
+    weights = principal_axes(correlations, loads, markers)
     unique = np.clip(1 - (weights**2).sum(2), 0.1, 0.9)
     loading = weights / weights[:, markers, range(len(markers))][:, None]
 
@@ -50,7 +50,7 @@ def guesses(
     return Guesses(points, information)
 
 
-def _principal_axes(correlations: np.ndarray, loads: np.ndarray, markers: list[int]) -> np.ndarray:
+def principal_axes(correlations: np.ndarray, loads: np.ndarray, markers: list[int]) -> np.ndarray:
     """Standardised loadings, a factor at a time, with the marker's clearly positive."""
     weights = np.zeros((len(correlations), *loads.shape))
     for factor, marker in enumerate(markers):

@@ -7,7 +7,7 @@ from typing import Any, Self
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.models.factor.bound import BoundFactor
-from fmtsa_jax.models.naming import BLOCKS, Selection, as_lists, as_names
+from fmtsa_jax.models.naming import BLOCKS, Selection, as_factors, as_lists, require_distinct
 from fmtsa_jax.models.series_model import SeriesModel, checked_start
 from fmtsa_jax.results.sample import Sample
 
@@ -44,21 +44,10 @@ class DynamicFactor(SeriesModel):
     equal: Sequence[Sequence[str]] = ()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.factors, Mapping) or not all(map(columns.as_list, self.factors.values())):
-            raise InputError("Give each factor's items as a dict, such as {'mood': ['sad', 'down', 'low']}.")
-        items: dict[str, str] = {}
-        factors = {
-            str(name): tuple(dict.fromkeys(items.setdefault(columns.fold(item), item) for item in as_names(own)))
-            for name, own in self.factors.items()
-        }
-        self._store("factors", factors)
-        self._store("variables", tuple(items.values()))
+        self._store("factors", factors := as_factors(self.factors))
+        self._store("variables", tuple(dict.fromkeys(item for own in factors.values() for item in own)))
         self._check_shared_options()
-        names = [columns.fold(name) for name in (*factors, *self.variables, *self.residuals)]
-        if clashing := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{clashing[0]!r} names two things. Give each factor a name that no item has.")
-        if len({own[0] for own in factors.values()}) < len(factors):
-            raise InputError("The first item sets a factor's scale, so each factor needs a different one.")
+        require_distinct([*factors, *self.variables, *self.residuals], "Give each factor a name that no item has.")
         require_count("lags", self.lags, 0, 100)
         require_choice("innovation_link", self.innovation_link, ("auto", "linear", "log"))
         pairs = [tuple(columns.find(name, self.variables) for name in pair) for pair in as_lists(self.correlated)]

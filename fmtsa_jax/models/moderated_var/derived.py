@@ -39,7 +39,7 @@ class Process:
 
     def implied(self) -> np.ndarray:
         variance = self._variance()[np.tril_indices(self.items)]
-        return np.concatenate([self._mean(), variance, self._correlations(), self._largest_root()[None]])
+        return np.concatenate([self._mean(), variance, self._correlations(), self.largest_root()[None]])
 
     def response(self, steps: int) -> np.ndarray:
         state, responses = self.companion[:, : self.items], []
@@ -52,24 +52,33 @@ class Process:
         sd = np.sqrt(diagonal(self.cov))
         return (self.cov / outer(sd, sd))[np.tril_indices(self.items, -1)]
 
-    def _largest_root(self) -> np.ndarray:
+    def largest_root(self) -> np.ndarray:
         finite = np.isfinite(self.companion).all((0, 1))
         return np.where(finite, abs(np.linalg.eigvals(np.where(finite, self.companion, 0).T)).max(1), np.nan)
 
     def _mean(self) -> np.ndarray:
         if self.dynamics.form == "mean":
             return self.level
-        stable = self._largest_root() < 1
+        stable = self.largest_root() < 1
         carried = np.where(stable, self.lag.reshape(self.items, -1, self.items, len(stable)).sum(1), 0)
         mean = np.linalg.solve(np.eye(self.items) - np.moveaxis(carried, -1, 0), self.level.T[..., None])
         return np.where(stable, mean[..., 0].T, np.nan)
 
     def _variance(self) -> Matrix:
         """Of the process, without measurement error."""
-        states, lanes = self.dynamics.states, self.lag.shape[-1]
-        size = device.round_up(lanes, 256, 16)
-        arrays = (pad(np.nan_to_num(array), states, states, size) for array in (self.companion, self.cov))
-        return device.call(_stationary_cov, (), *arrays)[: self.items, : self.items, :lanes] + 0 * self.cov
+        return settled_cov(self.companion, self.cov)
+
+
+def settled_cov(companion: Float[np.ndarray, "state state lane"], cov: Float[np.ndarray, "item item lane"]) -> Matrix:
+    """The items' stationary covariance; NaN if they have none."""
+    states, items, lanes = len(companion), len(cov), cov.shape[-1]
+    size = device.round_up(1 + 2**14 // states**2, 16)
+    arrays = [pad(np.nan_to_num(array), states, states, -(-lanes // size) * size) for array in (companion, cov)]
+    parts = [
+        device.call(_stationary_cov, (), *(array[..., first : first + size] for array in arrays))
+        for first in range(0, lanes, size)
+    ]
+    return np.concatenate(parts, 2)[:items, :items, :lanes] + 0 * cov
 
 
 def quantities(

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.data import Diary
-from fmtsa_jax.data.moderators import observe
+from fmtsa_jax.data.moderators import per_person
 from fmtsa_jax.errors import InputError, listing
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.results.sample import require_diary
@@ -51,7 +51,7 @@ class Panel(NamedTuple):
             )
         answers = np.full((len(variables), len(grid.people), last - first + 1), np.nan)
         answers[:, grid.person, grid.occasion - first] = [diary.numbers(name) for name in variables]
-        codings = [_per_person(diary, name, name == groups) for name in (*covariates, *filter(None, [groups]))]
+        codings = [per_person(diary, name, name == groups) for name in (*covariates, *filter(None, [groups]))]
         values = np.concatenate([answers[:0, :, 0], *(own for _, own in codings)])
         lacking = {
             "answers": np.logical_and.reduce(np.isnan(answers).mT.reshape(-1, len(grid.people))),
@@ -110,13 +110,3 @@ def by_person(series: Series, structure: Structure) -> tuple[np.ndarray, np.ndar
         for values in (series.answers, series.covariates)
     )
     return answers, covariates[:terms], np.arange(1, len(structure.groups)) @ (covariates[terms:, :, 0] > 0)
-
-
-def _per_person(diary: Diary, name: str, as_levels: bool) -> tuple[Any, Float[np.ndarray, "term person"]]:
-    coding, values = observe(diary, name, {diary.find(name)} if as_levels else set())
-    low, high = (how.reduceat(values, diary.grid.starts, axis=1) for how in (np.fmin, np.fmax))
-    if (varying := (low < high).any(0)).any():
-        raise InputError(
-            f"{name!r} changes within person {diary.grid.people[varying.argmax()]}; it must have one value per person."
-        )
-    return coding, low

@@ -15,6 +15,7 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device, draws
 from fmtsa_jax.models import simulation
 from fmtsa_jax.models.panel.layout import PanelLabel
+from fmtsa_jax.results import tables
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.panel.riclpm import RICLPM
@@ -27,17 +28,9 @@ def simulate(
     data, grid = options.panel(design), design.grid
     model, seeds = options.bind(data.structure), draws.person_seeds(grid.people, seed)
     if isinstance(parameters, pd.DataFrame):
-        if absent := {*PanelLabel._fields, "estimate"} - set(parameters.columns):
-            raise InputError(
-                f"The table of parameters lacks the columns {sorted(absent)}; it should look like fit.tidy()."
-            )
-        labels = (
-            parameters[list(PanelLabel._fields)].astype(object).pipe(lambda table: table.where(table.notna(), None))
-        )
-        named = {
-            PanelLabel(*label).name: value
-            for label, value in zip(labels.itertuples(index=False), parameters["estimate"], strict=True)
-        }
+        named = tables.named_estimates(parameters, PanelLabel)
+        if parameters["estimate"].isna().any():
+            raise InputError("The table of parameters has missing estimates.")
         parameters = {name: value for name, value in named.items() if (model.table.source[model.rows(name)] >= 0).all()}
     groups = model.waves(simulation.named_values(model, parameters))
     waves = (np.stack(parts, -1)[..., data.group] for parts in zip(*groups, strict=True))

@@ -1,0 +1,79 @@
+"""A diary as a DSEM takes it, and who cannot take part."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.data.moderators import Moderator, encode, per_person
+from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure
+from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.models.multilevel.dsem.bound import BoundDSEM, Scales
+from fmtsa_jax.results.sample import Sample, require_diary
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.multilevel.dsem.model import DSEM
+
+# This many equal answers, and no other, put the likelihood's maximum at a variance of zero.
+_CONSTANT = 5
+
+
+class People(NamedTuple):
+    sample: Sample
+    codings: Sequence[Moderator]
+    predictors: Float[np.ndarray, "predictor person"]
+
+    @classmethod
+    def of(
+        cls, options: "DSEM", diary: Diary, moderators: Sequence[Moderator] = (), predictors: Sequence[Moderator] = ()
+    ) -> "People":
+        """`moderators` and `predictors` are the codings of an earlier diary."""
+        as_levels = set(map(columns.fold, options.categorical))
+        categorical = [name for name in options.moderators if columns.fold(name) in as_levels]
+        encoded = encode(
+            require_diary(diary), options.moderators, categorical, options.fill, options.center, moderators
+        )
+        sample = Sample.of(diary, (*options.items, *options.covariates), encoded)
+        found = [
+            per_person(diary, name, columns.fold(name) in as_levels, coding)
+            for name, coding in zip_longest(options.predictors, predictors)
+        ]
+        return cls(
+            sample,
+            [coding for coding, _ in found],
+            np.concatenate([np.zeros((0, len(sample.people))), *(own for _, own in found)]),
+        )
+
+    def scales(self) -> Scales:
+        series = self.sample.series
+        everyone = Series(
+            series.answers,
+            series.covariates,
+            series.begins,
+            series.counted,
+            Ragged(series.people.counts.sum(keepdims=True)),
+        )
+        centre, scale = Ragged(np.array([len(series)])).moments(self.predictors)
+        return Scales(*everyone.units(), centre, np.where(scale > 0, scale, 1))
+
+    def left_out(self, model: BoundDSEM) -> dict[int, Failure]:
+        series, within, failures = self.sample.series, model.within, {}
+        low, high = (series.people.reduce(how, series.answers, np.nan) for how in (np.fmin, np.fmax))
+        own_variance = {label.outcome for label in model.person_labels if label.block.endswith("log_sd")}
+        for item, person in np.argwhere((low == high) & (series.people.total(series.answered) >= _CONSTANT)).tolist():
+            if (name := within.variables[item]) in own_variance:
+                failures[person] = Failure(
+                    NO_VARIATION,
+                    f"{name!r} is always {low[item, person]:g}, so its variance would be zero. Leave that variable "
+                    "out, or give everyone one variance with random=['mean', 'lag', 'slope'].",
+                )
+        names = [*within.terms, *(term for coding in self.codings for term in coding.terms)]
+        unknown = np.concatenate([series.people.total(np.isnan(series.covariates)) > 0, np.isnan(self.predictors)])
+        for column, person in np.argwhere(unknown).tolist():
+            failures[person] = Failure(TOO_LITTLE_DATA, f"There is no value of {names[column]!r}.")
+        for person in np.flatnonzero(series.occasions_answered() == 0).tolist():
+            failures[person] = Failure(TOO_LITTLE_DATA, "There are no answers.")
+        return dict(sorted(failures.items()))

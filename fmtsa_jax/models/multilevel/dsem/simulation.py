@@ -1,0 +1,91 @@
+"""Draws people from a population, and then their diaries."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from fmtsa_jax.data import Diary
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation import draws
+from fmtsa_jax.estimation.padded import map_rows
+from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.systems import simulated_rows
+from fmtsa_jax.models import simulation
+from fmtsa_jax.models.moderated_var.derived import Process
+from fmtsa_jax.models.multilevel.dsem.bound import BoundDSEM
+from fmtsa_jax.models.multilevel.dsem.people import People
+from fmtsa_jax.models.naming import Names
+from fmtsa_jax.results import tables
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.multilevel.dsem.model import DSEM
+
+_MOST_REDRAWS = 100
+
+
+def simulate(
+    options: "DSEM", parameters: Mapping[str, float] | pd.DataFrame, design: Diary, compliance: float, seed: int
+) -> Diary:
+    variables = (*options.items, *options.covariates)
+    design = simulation.with_places(design, variables, compliance)
+    people = People.of(options, design)
+    sample, scales = people.sample, people.scales()
+    scales = scales._replace(answer_centre=0 * scales.answer_centre, answer_scale=np.ones_like(scales.answer_scale))
+    model, seeds = (
+        BoundDSEM(options, sample.moderators, people.codings, scales),
+        draws.person_seeds(sample.people, seed),
+    )
+    if np.isnan(people.predictors).any() or np.isnan(sample.series.covariates).any():
+        raise InputError("Everyone in the design needs a value of each moderator and predictor.")
+    answers = draw(model, population_values(model, parameters), sample.series, people.predictors, seeds)
+    return simulation.filled(design, variables, answers, [one.column for one in sample.moderators], seeds, compliance)
+
+
+def population_values(model: BoundDSEM, parameters: Mapping[str, float] | pd.DataFrame) -> Float[np.ndarray, "row"]:
+    """Unnamed loadings and the means' SDs are 1, and all else is 0."""
+    labels, table = model.population_labels, model.within.table
+    if isinstance(parameters, pd.DataFrame):
+        parameters = tables.named_estimates(parameters)
+    values, names = (
+        np.array([float(label.block in ("loading", "sd_mean") and not label.moderator) for label in labels]),
+        Names(labels),
+    )
+    source = np.append(table.source, len(table) + np.arange(len(labels) - len(table)))
+    for name, value in parameters.items():
+        rows = names[name]
+        if not np.isfinite(value) or (value < 0 and labels[rows[0]].block.startswith("sd_")):
+            raise InputError(f"{name!r} cannot be given the value {value!r}.")
+        values[np.isin(source, source[rows])] = value
+    values[: len(table)] = np.where(table.source < 0, table.fixed, values[: len(table)])
+    return values
+
+
+def draw(
+    model: BoundDSEM, values: np.ndarray, series: Series, predictors: np.ndarray, seeds: draws.Seeds
+) -> Float[np.ndarray, "item row"]:
+    """For a model whose answers' units are 0 and 1. People who would be explosive are drawn again."""
+    within, pattern, coordinates = model.within, model.pattern, model.coordinates
+    base, slopes, spreads, _ = np.split(
+        values, [len(within.table), model.linear_rows, model.linear_rows + len(pattern)]
+    )
+    design, sds = model.design(predictors), pattern.matrix(spreads * pattern.is_variance).diagonal()
+    coefficients = np.append(0 * sds, slopes / model.slope_units)[None]
+    at_zero = model.design(0 * predictors[:, :1]).means(coefficients)[0]
+    means = coordinates.from_reported(base[None]) + design.means(coefficients)[0] - at_zero
+    entries = np.where(pattern.is_variance, 1, spreads) * sds[pattern.pairs].prod(0) / model.entry_units
+    sizes, vectors = np.linalg.eigh(pattern.matrix(entries))
+    if sizes[0] < -1e-8 * sizes[-1]:
+        raise InputError("These values cannot generate data: the random effects' correlations contradict each other.")
+    root, points, waiting = vectors * np.sqrt(np.maximum(sizes, 0)) @ vectors.T, means.copy(), np.arange(len(means))
+    for attempt in range(_MOST_REDRAWS):
+        noise = draws.Streams(draws.numbered(seeds[waiting], 0 * waiting + attempt)).draw("normal", 1, len(root))
+        points[waiting] = means[waiting] + noise @ root
+        cells = coordinates.internal(points[waiting])[:, within.dynamics.index.latent[0]]
+        if not len(waiting := waiting[Process(within.dynamics.latent, cells.T).largest_root() >= 1]):
+            return map_rows(
+                simulated_rows, within.dynamics, coordinates.internal(points), series.standardised(model.units), seeds
+            )
+    raise InputError("These values cannot generate data: nearly everyone's process would explode.")

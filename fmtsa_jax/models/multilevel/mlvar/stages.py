@@ -1,0 +1,91 @@
+"""Fits mlVAR's two stages, and shrinks people towards them. Everything here is on z-scores."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.mixed.marginal import inverse
+from fmtsa_jax.estimation.mixed.population import Shrunken, shrink
+from fmtsa_jax.estimation.mixed.regressions import Regressions, fit_regressions
+from fmtsa_jax.models.multilevel.mlvar import undirected
+from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, contemporaneous
+
+if TYPE_CHECKING:
+    from fmtsa_jax.models.multilevel.mlvar.model import MultilevelVAR
+
+# mlVAR's rule: a person whose implied variances are this many times the group's gets their own sample covariance.
+_IMPLAUSIBLE = 10
+
+
+class Stages(NamedTuple):
+    """`second` is None unless the contemporaneous network comes from regressions. `beeps` is a day's last beep."""
+
+    scales: Scales
+    beeps: int
+    first: Regressions
+    second: Regressions | None
+    contemporaneous: Float[np.ndarray, "2 pair"]
+    people: Shrunken
+    own_contemporaneous: Float[np.ndarray, "2 person pair"]
+
+
+def fit_temporal(model: "MultilevelVAR", products: Products) -> tuple[Regressions, Shrunken]:
+    first = fit_regressions(*products.temporal(), model.temporal_pattern, products.rows.sum())
+    return first, shrink_temporal(model, first, products)
+
+
+def shrink_temporal(model: "MultilevelVAR", first: Regressions, products: Products) -> Shrunken:
+    sums, design = products.temporal()
+    return shrink(sums.over(first.noise), design, first.population, model.temporal_pattern)
+
+
+def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int) -> Stages:
+    first, people = fit_temporal(model, products)
+    gram, second = products.residual_gram(people.values), None
+    if (pattern := model.residual_pattern) is not None:
+        second = fit_regressions(*contemporaneous(gram), pattern, products.rows.sum())
+        slopes, root = second.population[:2]
+        group = undirected.from_regressions(
+            undirected.precision(slopes, second.noise), standard_errors(root), second.noise
+        )
+    elif model.contemporaneous == "unique":
+        own = undirected.from_cov(undirected.sample_cov(gram), products.rows)[0]
+        error = np.ma.masked_invalid(own).std(0, ddof=1).filled(np.nan) / np.sqrt(np.isfinite(own).sum(0))
+        group = np.stack([undirected.from_cov(undirected.sample_cov(gram).mean(0), products.rows.sum())[0], error])
+    else:
+        group = undirected.from_cov(undirected.sample_cov(gram.sum(0)), products.rows.sum())
+    return Stages(scales, beeps, first, second, group, people, _own_networks(model, second, group, gram))
+
+
+def score(model: "MultilevelVAR", stages: Stages, products: Products) -> Stages:
+    people = shrink_temporal(model, stages.first, products)
+    own = _own_networks(model, stages.second, stages.contemporaneous, products.residual_gram(people.values))
+    return stages._replace(people=people, own_contemporaneous=own)
+
+
+def between_network(stages: Stages) -> Float[np.ndarray, "2 pair"]:
+    """NaN throughout if an intercept has no variance."""
+    coefficients, root, entries, _ = stages.first.population
+    means, variances = slice(1 + len(entries), None), np.where(entries[:, 0] > 0, entries[:, 0], 1)
+    edges = undirected.from_regressions(
+        undirected.precision(coefficients[:, means], variances), standard_errors(root[:, means]), variances
+    )
+    return edges if (entries[:, 0] > 0).all() else np.nan * edges
+
+
+def _own_networks(
+    model: "MultilevelVAR", second: Regressions | None, group: np.ndarray, gram: np.ndarray
+) -> np.ndarray:
+    own = undirected.from_cov(undirected.sample_cov(gram), gram[:, 0, 0])
+    if second is None or (pattern := model.residual_pattern) is None:
+        return own if model.contemporaneous == "unique" else group[:, None].repeat(len(gram), 1)
+    sums, design = contemporaneous(gram)
+    slopes = shrink(sums.over(second.noise), design, second.population, pattern)
+    precisions = undirected.precision(slopes.values.swapaxes(0, 1), second.noise)
+    typical = np.trace(inverse(undirected.precision(second.population.coefficients, second.noise)))
+    implausible = np.trace(inverse(precisions), axis1=1, axis2=2) > _IMPLAUSIBLE * typical
+    return np.where(
+        implausible[:, None], own, undirected.from_regressions(precisions, slopes.errors.swapaxes(0, 1), second.noise)
+    )

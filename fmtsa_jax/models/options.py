@@ -1,0 +1,54 @@
+"""The options of every model that takes moderators, checked and stored in one spelling."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from fmtsa_jax.data import columns
+from fmtsa_jax.errors import InputError
+from fmtsa_jax.models.naming import as_lists, as_names
+
+
+class ModeratedOptions:
+    variables: Sequence[str]
+    moderators: Sequence[str]
+    categorical: Sequence[str]
+    center: bool
+    fill: Any
+    fixed: Mapping[str, float]
+    equal: Sequence[Sequence[str]]
+
+    def imputed(self) -> list[str]:
+        """The moderators whose rule is multiple imputation."""
+        rules = self.fill if isinstance(self.fill, Mapping) else dict.fromkeys(self.moderators, self.fill)
+        return [name for name, rule in rules.items() if isinstance(rule, str) and rule == "multiple"]
+
+    def _store(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _check_shared_options(self) -> None:
+        for name in ("variables", "moderators", "categorical"):
+            self._store(name, as_names(getattr(self, name)))
+        if not self.variables:
+            raise InputError("Name at least one variable.")
+        named = pd.Index([columns.fold(name) for name in (*self.variables, *self.moderators)])
+        if named.has_duplicates:
+            raise InputError(f"{named[named.duplicated()][0]!r} is named twice among the variables and moderators.")
+        if isinstance(self.fill, Mapping):
+            self._store("fill", {self._moderator(key): rule for key, rule in self.fill.items()})
+        self._store("categorical", tuple(map(self._moderator, self.categorical)))
+        if not isinstance(self.fixed, Mapping):
+            raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
+        self._store("fixed", dict(self.fixed))
+        self._store("equal", as_lists(self.equal))
+
+    def _selection(self, moderate: Any) -> Any:
+        if isinstance(moderate, Mapping):
+            return {self._moderator(key): as_names(chosen) for key, chosen in moderate.items()}
+        return as_names(moderate)
+
+    def _moderator(self, name: str) -> str:
+        if columns.fold(name) not in map(columns.fold, self.moderators):
+            raise InputError(f"{name!r} is not among moderators={list(self.moderators)}.")
+        return columns.find(name, self.moderators)
