@@ -29,7 +29,7 @@ def diary(*design):
 
 
 def uncorrected(fit, data):
-    problem = Problem(fit.model, People.of(MODEL, data), fit.left_out, fit.settings)
+    problem = Problem(fit.model, People.of(MODEL, data), fit.left_out, fit.settings._replace(draws=32))
     outcome, estimates = problem.fit(progress=False, sampled=False)
     return replace(fit, outcome=outcome, estimates=estimates)
 

@@ -1,6 +1,9 @@
 """Times MultilevelVAR beside lme4, the default DSEM, and NUTS beside the same sampler on a textbook filter.
 
-Usage: python benchmarks/multilevel_speed.py [mlvar] [laplace] [nuts]. The textbook sampler takes many minutes.
+Usage: python benchmarks/multilevel_speed.py [mlvar] [laplace] [nuts [whole]]
+
+The textbook sampler takes about an hour, so only `whole` runs it. Otherwise its chains run on our filter, which gives
+the same density, and their gradients are counted and priced at the textbook filter's measured time.
 """
 
 import sys
@@ -8,6 +11,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import blackjax
@@ -19,6 +23,7 @@ import workload
 from speed import seconds
 
 import fmtsa_jax as fm
+from fmtsa_jax.engine import tiles
 from fmtsa_jax.estimation.mixed.posterior import COEFFICIENT_SD, SD_SCALE
 from fmtsa_jax.models.multilevel.mlvar import stages
 
@@ -61,51 +66,86 @@ def laplace():
             print(f"DSEM of {items} variables, {state}: {taken:.1f} s. {fit.headline}", flush=True)
 
 
-def textbook_density(position, answers):
-    """Non-centred random effects, with the same priors, and the stationary start solved for."""
-    means, log_sds, (z,), noise = jnp.split(position, [8, 16, 17])
+def plain_density(position, loglik):
+    """Non-centred random effects with the same priors. A person's vector is as in a DSEM's table."""
+    means, log_sds, noise = jnp.split(position, [9, 17])
+    people = means + jnp.insert(jnp.exp(log_sds) * noise.reshape(-1, 8), 7, 0, axis=1)
+    squares = ((means / COEFFICIENT_SD) ** 2).sum() + ((jnp.exp(log_sds) / SD_SCALE) ** 2).sum() + noise @ noise
+    return log_sds.sum() - squares / 2 + loglik(people)
 
+
+def textbook_loglik(answers, people):
     def cost(own, series):
-        lag, sd = own[2:6].reshape(2, 2), jnp.exp(own[6:])
-        cov = jnp.outer(sd, sd) * jnp.where(np.eye(2), 1, jnp.tanh(z))
+        lag, sd = own[2:6].reshape(2, 2), jnp.exp(own[6::2])
+        cov = jnp.outer(sd, sd) * jnp.where(np.eye(2), 1, jnp.tanh(own[7]))
         start = jnp.linalg.solve(jnp.eye(4) - jnp.kron(lag, lag), cov.ravel()).reshape(2, 2)
         vector = jnp.concatenate([own[:6], cov[np.tril_indices(2)], jnp.zeros(9)])
         return peers.textbook_cost(vector, series, jnp.zeros(len(series)), start)
 
-    costs = jax.vmap(cost)(means + jnp.exp(log_sds) * noise.reshape(-1, 8), answers)
-    squares = ((jnp.append(means, z) / COEFFICIENT_SD) ** 2).sum() + ((jnp.exp(log_sds) / SD_SCALE) ** 2).sum()
-    return log_sds.sum() - (squares + noise @ noise) / 2 - costs.sum()
+    return -jax.vmap(cost)(people, answers).sum()
 
 
-def textbook_chain(seed, answers, draws):
+def our_loglik(fit):
+    within = fit.model.within
+    static, (rows, *lanes) = within.likelihood(fit.sample.series.standardised(fit.model.units)).for_everyone()
+
+    def loglik(people):
+        vectors = people @ np.eye(within.dynamics.size)[within.positions]
+        fixed = jax.lax.stop_gradient(vectors)
+        results = tiles.loglik_and_gradient(*static, rows, fixed, *map(jnp.asarray, lanes))
+        return results[:, 0].sum() + ((vectors - fixed) * results[:, 1:]).sum()
+
+    return loglik
+
+
+def plain_chain(seed, density, start, draws=500):
+    """The draws, and the gradients that the default warm-up and the sampling took."""
     with jax.enable_x64(True):
-        start = jnp.zeros(17 + 8 * len(answers)).at[8:16].set(-2.0)
-        density, keys = lambda position: textbook_density(position, answers), jax.random.split(jax.random.key(seed))
-        adaptation = blackjax.window_adaptation(blackjax.nuts, density, adaptation_info_fn=lambda *_: None)
-        (state, settings), _ = jax.block_until_ready(adaptation.run(keys[0], start))
-        kernel, begun = blackjax.nuts(density, **settings), time.perf_counter()
+        first, second = jax.random.split(jax.random.key(seed))
+        counted = blackjax.window_adaptation(
+            blackjax.nuts, density, adaptation_info_fn=lambda _, info, __: info.num_integration_steps
+        )
+        (state, settings), warming = counted.run(first, jnp.asarray(start))
 
         def step(state, key):
-            state = kernel.step(key, state)[0]
-            return state, state.position[:17]
+            state, info = blackjax.nuts(density, **settings).step(key, state)
+            return state, (state.position[:17], info.num_integration_steps)
 
-        return np.asarray(jax.lax.scan(step, state, jax.random.split(keys[1], draws))[1]), time.perf_counter() - begun
+        samples, steps = jax.lax.scan(step, state, jax.random.split(second, draws))[1]
+        return np.asarray(samples), int(warming.sum()), int(steps.sum())
 
 
-def nuts(draws=500):
+def nuts():
     answers, diary = trial()
     ours, fit = once(lambda: fm.DSEM(workload.names(2), correlated=False).fit(diary, method="nuts"))
     chains, scores = fit.estimates.chains, (answers - np.nanmean(answers, (0, 1))) / np.nanstd(answers, (0, 1))
     own = np.concatenate([chains.coefficients, np.log(chains.entries) / 2], 2)
     effective = blackjax.diagnostics.ess_bulk(own).min()
     print(f"NUTS, cold: {ours:.1f} s, {effective:.0f} effective draws, {effective / ours:.1f} a second", flush=True)
+
+    start = np.concatenate([np.zeros(9), np.full(8, -2.0), np.zeros(8 * len(answers))])
+    slow, fast = (partial(plain_density, loglik=one) for one in (partial(textbook_loglik, scores), our_loglik(fit)))
+    with jax.enable_x64(True):
+        gradient = jax.jit(jax.value_and_grad(slow))
+        each, (value, _) = seconds(lambda: jax.block_until_ready(gradient(start)), 20)
+        print(f"Textbook gradient: {each * 1e3:.1f} ms; its density less ours: {value - fast(start):.0e}", flush=True)
     with ThreadPoolExecutor(2) as pool:
-        theirs, found = once(lambda: list(pool.map(textbook_chain, range(2), [scores] * 2, [draws] * 2)))
-    samples, sampling = np.stack([one for one, _ in found]), max(taken for _, taken in found)
-    peer = blackjax.diagnostics.ess_bulk(samples).min()
-    gap = abs(samples[..., :6].mean((0, 1)) - own[..., :6].mean((0, 1))) / own[..., :6].std((0, 1))
-    print(f"Textbook: {theirs:.0f} s, {peer:.0f} effective draws; means and lags within {gap.max():.2f} SD of ours")
-    print(f"{effective / ours * theirs / peer:.0f}x; {effective / ours * sampling / peer:.0f}x if its warm-up is free")
+        taken, found = once(
+            lambda: list(
+                pool.map(partial(plain_chain, density=slow if "whole" in sys.argv else fast, start=start), range(2))
+            )
+        )
+    samples, warming, sampling = map(np.array, zip(*found, strict=True))
+    peer, theirs = (
+        blackjax.diagnostics.ess_bulk(samples).min(),
+        taken if "whole" in sys.argv else each * (warming + sampling).mean(),
+    )
+    gap = abs(samples.mean((0, 1)) - own.mean((0, 1))) / own.std((0, 1))
+    print(f"Textbook, 2 chains on 2 cores: {theirs:.0f} s, {peer:.0f} effective draws; within {gap.max():.2f} SD")
+    print(
+        f"{effective / ours * theirs / peer:.0f}x; {effective / ours * each * sampling.mean() / peer:.0f}x if its "
+        "warm-up is free"
+    )
 
 
 if __name__ == "__main__":

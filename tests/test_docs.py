@@ -23,7 +23,7 @@ PAGES = [
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.chdir(tmp_path)
-    fm.example_diary(people=2, days=40).to_frame().dropna().to_csv("ema.csv", index=False)
+    fm.example_diary(people=6, days=30).to_frame().dropna().to_csv("ema.csv", index=False)
     names = {}
     for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":

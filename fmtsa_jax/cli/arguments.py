@@ -116,6 +116,35 @@ PANEL_FLAGS: Flags = {
     "group_equal": {**_MANY, "metavar": "BLOCK", "help": "blocks that all groups share"},
     "fixed": MODEL_FLAGS["fixed"],
 }
+MLVAR_FLAGS: Flags = {
+    "variables": MODEL_FLAGS["variables"],
+    "temporal": {
+        "choices": ["auto", "correlated", "orthogonal", "fixed"],
+        "help": "auto is correlated up to 6 variables",
+    },
+    "contemporaneous": {"choices": ["auto", "correlated", "orthogonal", "fixed", "unique"]},
+    "scale": {"action": argparse.BooleanOptionalAction, "help": "report on z-scores, as mlVAR does (default)"},
+}
+DSEM_FLAGS: Flags = {
+    "variables": {**_MANY, "metavar": "COLUMN", "required": True, "help": "the nodes; a factor is NAME=ITEM,ITEM"},
+    "covariates": {**_MANY, **_COLUMN, "help": "with an effect at the same occasion, and latent means"},
+    "form": {"choices": ["dsem", "residual"], "help": "whether their effects carry over (default) or not"},
+    "random": {"nargs": "*", "metavar": "WHAT", "help": "varies between people (default mean lag slope innovation)"},
+    "correlated": {"nargs": "*", "metavar": "WHAT", "help": "of those (default mean); or all, or none if left empty"},
+    "predictors": {**_MANY, **_COLUMN, "help": "with one value per person; or 'COLUMN: what it predicts'"},
+    **{
+        name: MODEL_FLAGS[name]
+        for name in ("moderators", "lags", "moderate", "center", "fill", "categorical", "fixed", "equal")
+    },
+}
+SAMPLER_FLAGS: Flags = {
+    "method": {"choices": ["laplace", "nuts"], "help": "a fast approximation (default), or full Bayes"},
+    "draws": {"type": int, "metavar": "N", "help": "per chain (default 500), or of each person's importance sample"},
+    "chains": {"type": int, "metavar": "N", "help": "default 4"},
+    "warmup": {"type": int, "metavar": "N", "help": "default 150"},
+    **SEED_FLAGS,
+}
+LEVEL_FLAGS: Flags = {"level": TABLE_FLAGS["level"]}
 CAUSAL_FLAGS: Flags = {
     "outcome": {**_COLUMN, "required": True},
     "exposures": {
@@ -192,6 +221,20 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_results(panel, TABLE_FLAGS)
 
+    for name, what, flags in [
+        ("mlvar", "the multilevel VAR of R's mlVAR", MLVAR_FLAGS),
+        ("dsem", "a dynamic structural equation model", {**DSEM_FLAGS, **SAMPLER_FLAGS}),
+    ]:
+        multilevel = commands.add_parser(name, help=f"fit {what} to everyone at once")
+        _add_diary(multilevel)
+        _add(multilevel, "the model", flags)
+        _add_results(multilevel, LEVEL_FLAGS)
+
+    score = commands.add_parser("score", help="estimate new people under a saved multilevel fit")
+    score.add_argument("fit", type=Path, help="from --save or fm.save")
+    _add_diary(score)
+    _add_results(score, LEVEL_FLAGS)
+
     causal = commands.add_parser("causal", help="estimate each person's time-varying causal effects")
     _add_diary(causal)
     model = _add(causal, "the model", CAUSAL_FLAGS)
@@ -217,12 +260,23 @@ def given(arguments: argparse.Namespace, flags: Flags) -> dict[str, Any]:
 
 def as_flags(message: str) -> str:
     """Rewrites the library's advice, such as `pooled=True` or `missing=[-99]`, in the command's terms."""
-    flags = {**DIARY_FLAGS, **MODEL_FLAGS, **CAUSAL_FLAGS, **FACTOR_FLAGS, **PANEL_FLAGS, **FIT_FLAGS, **TABLE_FLAGS}
+    flags = {
+        **DIARY_FLAGS,
+        **MODEL_FLAGS,
+        **CAUSAL_FLAGS,
+        **FACTOR_FLAGS,
+        **PANEL_FLAGS,
+        **FIT_FLAGS,
+        **TABLE_FLAGS,
+        **MLVAR_FLAGS,
+        **DSEM_FLAGS,
+        **SAMPLER_FLAGS,
+    }
 
     def rewrite(match: re.Match[str]) -> str:
         flag, value = _flag(match[1]), match[2] or ""
         if value == "False":
-            return f"--no-{flag[2:]}" if match[1] in ("check_codes", "random_intercepts") else f"no {flag}"
+            return f"--no-{flag[2:]}" if match[1] in ("check_codes", "random_intercepts", "scale") else f"no {flag}"
         return flag if value in ("", "True") else f"{flag} {value.strip('[]').replace(', ', ' ')}"
 
     message = message.replace("daily()", "--daily").replace("missing='drop'", "no --impute")

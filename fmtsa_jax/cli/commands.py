@@ -9,12 +9,16 @@ from fmtsa_jax.cli import files
 from fmtsa_jax.cli.arguments import (
     CAUSAL_FLAGS,
     DIARY_FLAGS,
+    DSEM_FLAGS,
     EFFECT_FLAGS,
     FACTOR_FLAGS,
     FIT_FLAGS,
+    LEVEL_FLAGS,
+    MLVAR_FLAGS,
     MODEL_FLAGS,
     PANEL_FLAGS,
     REPORT_FLAGS,
+    SAMPLER_FLAGS,
     SEED_FLAGS,
     TABLE_FLAGS,
     as_flags,
@@ -30,6 +34,7 @@ _CAUSAL_RESULTS = (*_RESULTS, "coefficients.csv", "change_points.csv", "effects.
 _PANEL_RESULTS = ("standardised.csv", "effects.csv", "cross_lagged.csv")
 _SCORES = "scores.csv"
 _REPORT = "report.html"
+_MULTILEVEL_RESULTS = (*_RESULTS, _REPORT, "standardised.csv")
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
@@ -59,10 +64,7 @@ def fit(arguments: Namespace) -> str:
 
 def factor(arguments: Namespace) -> str:
     options = _model_options(given(arguments, FACTOR_FLAGS))
-    options["factors"] = {
-        name: [item.strip() for item in str(items).split(",")]
-        for name, items in _pairs("--factors", options["factors"]).items()
-    }
+    options["factors"] = _factors("--factors", options["factors"])
     return _fit_series(fm.DynamicFactor(**options), arguments)
 
 
@@ -85,6 +87,50 @@ def panel(arguments: Namespace) -> str:
     if arguments.out is not None:
         text += _write(arguments.out, _PANEL_RESULTS[: len(tables)], tables)
     return text + _save(fitted, arguments)
+
+
+def mlvar(arguments: Namespace) -> str:
+    model = fm.MultilevelVAR(**given(arguments, MLVAR_FLAGS))
+    return _deliver_multilevel(model.fit(_diary(arguments, _MULTILEVEL_RESULTS)), arguments)
+
+
+def dsem(arguments: Namespace) -> str:
+    options = _model_options(given(arguments, DSEM_FLAGS))
+    if any("=" in name for name in options["variables"]):
+        options["variables"] = _factors(
+            "--variables", [name if "=" in name else f"{name}={name}" for name in options["variables"]]
+        )
+    if options.get("correlated") == ["all"]:
+        options["correlated"] = True
+    if any(":" in name for name in options.get("predictors", ())):
+        pairs = [[part.strip() for part in choice.split(":", 1)] for choice in options["predictors"]]
+        if any(len(pair) == 1 for pair in pairs):
+            raise InputError("Either say what each of --predictors predicts, as in 'age: mean', or what none does.")
+        options["predictors"] = {name: [what for own, what in pairs if own == name] for name, _ in pairs}
+    model = fm.DSEM(**options)
+    return _deliver_multilevel(
+        model.fit(_diary(arguments, _MULTILEVEL_RESULTS), **given(arguments, SAMPLER_FLAGS)), arguments
+    )
+
+
+def score(arguments: Namespace) -> str:
+    if not isinstance(saved := fm.load(arguments.fit), fm.DSEMFit | fm.MultilevelVARFit):
+        raise InputError(f"{arguments.fit} is not a multilevel fit, so it has no population to score people under.")
+    if arguments.save is not None and arguments.save.exists() and arguments.save.samefile(arguments.fit):
+        raise InputError(f"Saving would overwrite the input {arguments.fit}. Choose another --save.")
+    return _deliver_multilevel(saved.score(_diary(arguments, _MULTILEVEL_RESULTS)), arguments)
+
+
+def _deliver_multilevel(fitted: Any, arguments: Namespace) -> str:
+    level = given(arguments, LEVEL_FLAGS)
+    text = _deliver(fitted, arguments.out, not arguments.no_report, level)
+    if arguments.out is not None and fitted.estimates:
+        text += _write(arguments.out, _MULTILEVEL_RESULTS[-1:], [fitted.at(standardised=True, **level)])
+    return text + _save(fitted, arguments)
+
+
+def _factors(flag: str, texts: list[str]) -> dict[str, list[str]]:
+    return {name: [item.strip() for item in str(items).split(",")] for name, items in _pairs(flag, texts).items()}
 
 
 def _fit_series(model: "fm.ModeratedVAR | fm.DynamicFactor", arguments: Namespace) -> str:
@@ -115,7 +161,7 @@ def causal(arguments: Namespace) -> str:
     fitted = model.fit(_diary(arguments, (*_CAUSAL_RESULTS, _REPORT)), **imputing)
     text = _in_flags(fitted.summary())
     if arguments.out is not None:
-        level = {name: value for name, value in intervals.items() if name == "level"}
+        level = given(arguments, LEVEL_FLAGS)
         tables = [fitted.tidy(**level), fitted.glance(), fitted.coefficients(**level), fitted.change_points(**level)]
         text += _write(arguments.out, _CAUSAL_RESULTS, [*tables, summary.all_effects(fitted, arguments.q, intervals)])
         text += "" if arguments.no_report else _report(fitted, arguments.out, intervals)

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
+from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.results import Fit
-from fmtsa_jax.results.scenarios import title
+from fmtsa_jax.results.scenarios import Scenarios, title
 
 # Larger networks would drown in their uncertain edges.
 MOST_NODES_IN_FULL = 4
@@ -19,11 +20,40 @@ _FAINT = 0.1
 class Network(NamedTuple):
     """Matrices have the edge from their column to their row. `strength` is free of units, and sets the width."""
 
-    nodes: Float[np.ndarray, "node"]
+    nodes: Float[np.ndarray, "node"] | None
     values: Float[np.ndarray, "node node"]
     strength: Float[np.ndarray, "node node"]
     clear: Bool[np.ndarray, "node node"]
     directed: bool
+
+
+class Row(NamedTuple):
+    """Networks side by side, as numbers or, once they are drawn, as pictures."""
+
+    heading: str
+    titles: Sequence[str]
+    networks: Sequence[Any]
+
+
+def chosen_scenarios(
+    scenarios: Scenarios, moderator: Moderator | None, at: Sequence[Mapping[str, Any]] | None, people: np.ndarray
+) -> dict[str, np.ndarray]:
+    if at is None:
+        found = scenarios.typical(moderator, people)
+    elif chosen := [at] if isinstance(at, Mapping) else list(at):
+        covariates = list(map(scenarios.at, chosen))
+        names = (", ".join(title(*pair) for pair in values.items()) or "at the means" for values in chosen)
+        found = dict(zip(names, covariates, strict=True))
+    else:
+        raise InputError("at= needs at least one dict of moderator values.")
+    return {
+        name + " (extrapolated)" * bool(scenarios.extrapolated(own)[people].all()): own for name, own in found.items()
+    }
+
+
+def edge_legend(rule: str, nodes: int) -> str:
+    rest = "dashed" if nodes <= MOST_NODES_IN_FULL else "left out"
+    return f"{rule}; other edges are {rest}. Blue is positive, orange negative; width is standardised size."
 
 
 class Networks:
@@ -56,13 +86,9 @@ class Networks:
         self._innovations = np.maximum(lower, lower.T)
 
     def titles(self, people: np.ndarray) -> list[str]:
-        scenarios = self._scenarios(people)
-        return [
-            name + " (extrapolated)" * bool(self.fit.scenarios.extrapolated(covariates)[people].all())
-            for name, covariates in scenarios.items()
-        ]
+        return list(self._scenarios(people))
 
-    def of(self, people: np.ndarray) -> list[list[Network]]:
+    def rows(self, people: np.ndarray) -> list[Row]:
         """A row of temporal and a row of innovation networks. For several people, every number is their median."""
         temporal, innovation = [], []
         for numbers in self.numbers:
@@ -82,17 +108,13 @@ class Networks:
             )
             innovation.append(Network(_median(variance), correlation, correlation, clear[self._innovations], False))
         if self.fit.selection is not None and len(people) == 1:
-            return [
-                [network._replace(clear=abs(network.strength) >= _FAINT) for network in row]
-                for row in (temporal, innovation)
-            ]
-        return [temporal, innovation]
-
-    def headings(self) -> list[str]:
-        scale = "standardised" if self.standardised else "raw"
+            temporal, innovation = (
+                [one._replace(clear=abs(one.strength) >= _FAINT) for one in row] for row in (temporal, innovation)
+            )
+        scale, titles = "standardised" if self.standardised else "raw", self.titles(people) if self.moderator else [""]
         return [
-            f"Temporal network (lag {self.lag}): means in nodes, {scale} effects on arrows",
-            "Innovation network: variances in nodes, correlations on lines",
+            Row(f"Temporal network (lag {self.lag}): means in nodes, {scale} effects on arrows", titles, temporal),
+            Row("Innovation network: variances in nodes, correlations on lines", titles, innovation),
         ]
 
     def legend(self, people: np.ndarray) -> str:
@@ -104,20 +126,11 @@ class Networks:
             rule = f"Solid: at least {_FAINT} when standardised"
         else:
             rule = f"Solid: the {self.level:.0%} interval excludes 0"
-        rest = "dashed" if len(self.fit.model.nodes) <= MOST_NODES_IN_FULL else "left out"
         medians = " Means are medians over people." * (len(people) > 1 and self.fit.pooled)
-        return (
-            f"{rule}; other edges are {rest}. Blue is positive, orange negative; width is standardised size.{medians}"
-        )
+        return edge_legend(rule, len(self.fit.model.nodes)) + medians
 
     def _scenarios(self, people: np.ndarray) -> dict[str, np.ndarray]:
-        if self.at is None:
-            return self.fit.scenarios.typical(self.moderator, people)
-        if not (chosen := [self.at] if isinstance(self.at, Mapping) else list(self.at)):
-            raise InputError("at= needs at least one dict of moderator values.")
-        covariates = list(map(self.fit.scenarios.at, chosen))
-        names = (", ".join(title(*pair) for pair in values.items()) or "at the means" for values in chosen)
-        return dict(zip(names, covariates, strict=True))
+        return chosen_scenarios(self.fit.scenarios, self.moderator, self.at, people)
 
     def _clear(self, estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         if len(estimate) == 1 or self.fit.pooled:

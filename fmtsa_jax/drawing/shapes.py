@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fmtsa_jax.drawing.networks import MOST_NODES_IN_FULL, Network
+from fmtsa_jax.drawing.networks import MOST_NODES_IN_FULL, Network, Row
 from fmtsa_jax.text import number
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
@@ -73,14 +73,14 @@ class Layout:
         reach = abs(corners.real).max()
         self.low, self.high = complex(-reach, corners.imag.min()), complex(reach, corners.imag.max())
 
-    def draw(self, rows: Sequence[Sequence[Network]]) -> list[list[Picture]]:
+    def draw(self, rows: Sequence[Row]) -> list[Row]:
         """Widths can be compared across all the pictures."""
-        strongest = max(0.5, *(np.nan_to_num(abs(network.strength)).max() for row in rows for network in row))
-        return [[self._picture(network, strongest) for network in row] for row in rows]
+        strongest = max(0.5, *(np.nan_to_num(abs(one.strength)).max() for row in rows for one in row.networks))
+        return [row._replace(networks=[self._picture(one, strongest) for one in row.networks]) for row in rows]
 
     def _picture(self, network: Network, strongest: float) -> Picture:
-        inside = [number(value) for value in network.nodes]
-        labels = [Label(node, [text], min(8.5, 48 / len(text))) for node, text in zip(self.nodes, inside, strict=True)]
+        inside = [] if network.nodes is None else map(number, network.nodes)
+        labels = [Label(node, [text], min(8.5, 48 / len(text))) for node, text in zip(self.nodes, inside, strict=False)]
         picture = Picture(self.nodes, labels=[*labels, *self.names])
         if not network.directed and len(self.nodes) > 2:  # no loop lies between a node and its name
             picture.labels[len(labels) :] = [

@@ -11,9 +11,11 @@ from matplotlib.patches import Circle, PathPatch, Polygon
 from matplotlib.path import Path
 
 from fmtsa_jax.drawing import shapes
-from fmtsa_jax.drawing.networks import Networks
-from fmtsa_jax.plot.style import chosen_people, styled, whose
+from fmtsa_jax.drawing.multilevel import MultilevelNetworks
+from fmtsa_jax.drawing.networks import Networks, Row
+from fmtsa_jax.plot.style import chosen_people, fitted_person, styled, whose
 from fmtsa_jax.results import Fit
+from fmtsa_jax.results.multilevel import MultilevelFit
 
 _POINTS_PER_INCH = 72
 _LINE = 12
@@ -21,7 +23,7 @@ _LINE = 12
 
 @styled
 def network(
-    fit: Fit,
+    fit: Fit | MultilevelFit,
     person: Any = None,
     *,
     moderator: str | None = None,
@@ -32,33 +34,40 @@ def network(
 ) -> np.ndarray:
     """A row of temporal networks over a row of innovation networks, with a column for each value of a moderator.
 
+    A multilevel fit has temporal, contemporaneous and between-person networks instead.
+
     Args:
-        person: By default, the median over everyone.
+        person: By default, the median over everyone, or a multilevel fit's population.
         moderator: By default the first; the others stand at their mean.
         at: Moderator values to show instead, such as `[{"sleep": 40}, {"sleep": 80}]`.
         standardised: Whether to write lagged effects in observed SDs.
     """
-    people = chosen_people(fit, person, several=True)
-    networks, layout = Networks(fit, moderator, at, lag, standardised, level), shapes.Layout(tuple(fit.model.nodes))
-    size = layout.high - layout.low
-    titles = (
-        [textwrap.fill(title, int(size.real / 5.6)) for title in networks.titles(people)]
-        if fit.sample.moderators
-        else [""]
-    )
-    width = max(size.real * len(titles), 380)
-    legend = textwrap.fill(". ".join(filter(None, [whose(fit, people), networks.legend(people)])), int(width / 4.4))
-    above, below = _LINE * (3 + max(title.count("\n") for title in titles)), _LINE * (2 + legend.count("\n"))
-    height = 2 * (size.imag + above) + below
+    if isinstance(fit, MultilevelFit):
+        shown, who = MultilevelNetworks(fit, moderator, at, lag, standardised, level), fitted_person(fit, person)
+        return grid(tuple(fit.model.nodes), shown.rows(who), shown.legend(who))
+    people, networks = chosen_people(fit, person, several=True), Networks(fit, moderator, at, lag, standardised, level)
+    legend = ". ".join(filter(None, [whose(fit, people), networks.legend(people)]))
+    return grid(tuple(fit.model.nodes), networks.rows(people), legend)
+
+
+def grid(names: Sequence[str], rows: Sequence[Row], legend: str) -> np.ndarray:
+    layout = shapes.Layout(names)
+    size, columns = layout.high - layout.low, max(len(row.titles) for row in rows)
+    titles = [[textwrap.fill(title, int(size.real / 5.6)) for title in row.titles] for row in rows]
+    width = max(size.real * columns, 380)
+    legend = textwrap.fill(legend, int(width / 4.4))
+    above = _LINE * (2 + bool(rows[0].heading) + max(title.count("\n") for own in titles for title in own))
+    below = _LINE * (2 + legend.count("\n"))
+    height = len(rows) * (size.imag + above) + below
 
     # One unit of a picture is one point of the figure, so that text fits where the layout left room for it.
     figure = plt.figure(figsize=(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH))
-    axes = np.empty((2, len(titles)), object)
-    for row, (heading, pictures) in enumerate(zip(networks.headings(), layout.draw(networks.of(people)), strict=True)):
-        bottom = below + (1 - row) * (size.imag + above)
+    axes = np.empty((len(rows), columns), object)
+    for row, (heading, _, pictures) in enumerate(layout.draw(rows)):
+        bottom = height - (1 + row) * (size.imag + above)
         figure.text(0.5, (bottom + size.imag + above - 6) / height, heading, ha="center", va="top", weight="bold")
-        for column, (title, picture) in enumerate(zip(titles, pictures, strict=True)):
-            left = width / 2 + (column - len(titles) / 2) * size.real
+        for column, (title, picture) in enumerate(zip(titles[row], pictures, strict=True)):
+            left = width / 2 + (column - len(pictures) / 2) * size.real
             axes[row, column] = figure.add_axes((left / width, bottom / height, size.real / width, size.imag / height))
             axes[row, column].set(xlim=(layout.low.real, layout.high.real), ylim=(layout.low.imag, layout.high.imag))
             axes[row, column].set_title(title, pad=2, size=9)

@@ -10,6 +10,7 @@ import numpy as np
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.results import Fit
 from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.results.sample import Sample
 
 Arguments = ParamSpec("Arguments")
@@ -47,6 +48,15 @@ def one_person(sample: Sample, person: Any) -> int:
     if person is None and len(sample.people) > 1:
         raise InputError(f"This figure shows one person. Choose one, as in person={sample.people.tolist()[0]!r}.")
     return 0 if person is None else int(sample.indices([person])[0])
+
+
+def fitted_person(fit: MultilevelFit, person: Any) -> int | None:
+    """None stands for the population."""
+    fit.require_estimates()
+    index = None if person is None else one_person(fit.sample, person)
+    if index is not None and index in fit.left_out:
+        raise InputError(f"Person {fit.sample.people[index]} was left out. {fit.left_out[index].message}")
+    return index
 
 
 def chosen_people(fit: Fit, person: Any, several: bool, fitted: bool = True) -> np.ndarray:

@@ -10,14 +10,16 @@ import jinja2
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.models import CausalFit
+from fmtsa_jax.reporting.multilevel import MultilevelPage
 from fmtsa_jax.reporting.networks import NetworkPage
 from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.writing import replacing
 
 
 def report(
-    fit: Fit | CausalFit | PanelFit,
+    fit: Fit | CausalFit | PanelFit | MultilevelFit,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -50,6 +52,8 @@ def report(
         from fmtsa_jax.reporting.panel import PanelPage
 
         page = PanelPage(fit, intervals)
+    elif isinstance(fit, MultilevelFit):
+        page = MultilevelPage(fit, people, intervals)
     else:
         page = NetworkPage(require_fit(fit), people, intervals)
     with replacing(target) as draft:

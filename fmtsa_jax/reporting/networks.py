@@ -77,8 +77,7 @@ class NetworkPage:
             columns = [self._network_column(numbers, people) for numbers in networks.numbers]
             figures.append(
                 {
-                    "rows": list(zip(networks.headings(), self.layout.draw(networks.of(people)), strict=True)),
-                    "titles": titles if self.fit.sample.moderators else [""],
+                    "rows": self.layout.draw(networks.rows(people)),
                     "legend": networks.legend(people),
                     "table": Table(
                         ["", *titles], list(zip((label.name for label in networks.labels), *columns, strict=True))

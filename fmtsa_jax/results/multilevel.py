@@ -39,6 +39,9 @@ class MultilevelModel(Protocol):
     def description(self) -> str: ...
 
     @property
+    def scale_name(self) -> str: ...
+
+    @property
     def nodes(self) -> Mapping[str, int]: ...
 
     @property
@@ -46,8 +49,6 @@ class MultilevelModel(Protocol):
 
     @property
     def person_labels(self) -> Sequence[Label]: ...
-
-    def methods(self) -> str: ...
 
 
 class Outcome(NamedTuple):
@@ -67,7 +68,7 @@ class Outcome(NamedTuple):
 class MultilevelFit(ABC):
     """Rows about the population have no person. Those who were left out have missing numbers; `glance` says why."""
 
-    model: Any
+    model: MultilevelModel
     sample: Sample
     outcome: Outcome
     left_out: Mapping[int, Failure]
@@ -114,6 +115,9 @@ class MultilevelFit(ABC):
         return self.summary()._repr_html_()
 
     # What follows serves the layers above.
+
+    @abstractmethod
+    def methods(self) -> str: ...
 
     @abstractmethod
     def population_numbers(self, level: float) -> Numbers: ...

@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 import zlib
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,43 @@ from typing import Any
 import numpy as np
 
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.models import RICLPM, CausalFit, CausalModel, DynamicFactor, LaggedMLM, ModeratedVAR, StateSpaceModel
+from fmtsa_jax.models import (
+    DSEM,
+    RICLPM,
+    CausalFit,
+    CausalModel,
+    DynamicFactor,
+    LaggedMLM,
+    ModeratedVAR,
+    MultilevelVAR,
+    StateSpaceModel,
+)
 from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.storage import causal, networks, panels, samples
+from fmtsa_jax.results.multilevel import MultilevelFit
+from fmtsa_jax.storage import causal, multilevel, networks, panels, samples
 from fmtsa_jax.writing import replacing
 
 FORMAT, VERSION = "fmtsa_jax fit", 1
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    MemoryError,
+)
 # A file can name only these models.
-_MODELS = {model.__name__: model for model in (ModeratedVAR, DynamicFactor, CausalModel, RICLPM, LaggedMLM)}
-AnyFit = Fit | CausalFit | PanelFit
+_MODELS = {
+    model.__name__: model
+    for model in (ModeratedVAR, DynamicFactor, CausalModel, RICLPM, LaggedMLM, DSEM, MultilevelVAR)
+}
+AnyFit = Fit | CausalFit | PanelFit | MultilevelFit
 
 
 def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
@@ -46,11 +72,9 @@ def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Pat
 def check_target(path: Path) -> None:
     """Only an earlier fit may be replaced."""
     if path.exists() and (path.is_dir() or path.stat().st_size):
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                names = set(archive.namelist())
-                if _MANIFEST in names and names & {"estimates/values.npy", "estimates/0/position.npy"}:
-                    return
+        with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive, archive.open(_MANIFEST) as manifest:
+            if FORMAT.encode() in manifest.read(100):
+                return
         raise InputError(f"{path} exists and is not a saved fit, so it was left alone. Choose another name.")
 
 
@@ -76,17 +100,7 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
         return _put_together(manifest, arrays, model)
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-        MemoryError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path} is not a whole saved fit; it may be cut short or damaged ({error}). Copy or save it again."
         ) from error
@@ -95,8 +109,10 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
 def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.Arrays]:
     if isinstance(fit, PanelFit):
         return panels.take_apart(fit, with_data)
-    sample = fit.sample if isinstance(fit, CausalFit) else require_fit(fit).sample
+    sample = fit.sample if isinstance(fit, CausalFit | MultilevelFit) else require_fit(fit).sample
     manifest, arrays = samples.take_apart(sample, with_data := with_data and sample.has_data)
+    if isinstance(fit, MultilevelFit):
+        return manifest | multilevel.take_apart(fit, arrays), arrays
     if isinstance(fit, CausalFit):
         return manifest | causal.take_apart(fit, arrays, with_data), arrays
     return manifest | networks.take_apart(fit, arrays, with_data), arrays
@@ -112,6 +128,8 @@ def _put_together(manifest: dict[str, Any], arrays: samples.Arrays, given: State
     if isinstance(model, RICLPM | LaggedMLM):
         return panels.put_together(manifest, arrays, model)
     sample = samples.put_together(manifest, arrays)
+    if isinstance(model, DSEM | MultilevelVAR):
+        return multilevel.put_together(manifest, arrays, sample, model)
     if isinstance(model, CausalModel):
         return causal.put_together(manifest, arrays, sample, model)
     if given is not None and [*given.variables, *given.moderators] != [

@@ -68,12 +68,16 @@ def put_together(manifest: Mapping[str, Any], arrays: Arrays) -> Sample:
         )
         attendance = pd.DataFrame({"person": people, **arrays.within("overview/attendance", _ATTENDANCE)})
         source = Overview(answers, covariates, attendance, manifest["fingerprint"])
-    moderators = tuple(Moderator(**{**one, "levels": tuple(one["levels"])}) for one in manifest["moderators"])
+    moderators = codings(manifest["moderators"])
     notes = tuple(manifest["notes"]), tuple(manifest["method_notes"])
     sample = Sample(people, tuple(manifest["variables"]), moderators, *notes, manifest["has_breaks"], source)
     if sample.has_data:
         check_series(sample.series, sample)
     return sample
+
+
+def codings(plain: Iterable[Mapping[str, Any]]) -> tuple[Moderator, ...]:
+    return tuple(Moderator(**{**one, "levels": tuple(one["levels"])}) for one in plain)
 
 
 def check_series(series: Series, sample: Sample) -> None:

@@ -21,6 +21,8 @@ from fmtsa_jax.estimation.mixed.population import Quadratic
 _LEAST_VARIANCE = 0.02
 # Where a likelihood is not concave, the posterior precision keeps at least this share of the prior's.
 _LEAST_PRECISION = 0.3
+# Per pass: the shares of its precision that a posterior may lose and gain, and the move of its mean in its SDs.
+_MOST_WIDENING, _MOST_NARROWING, _LONGEST_MOVE = 0.5, 4.0, 1.5
 _NARROW = 1e-4
 _CELLS = 2**19
 
@@ -43,7 +45,7 @@ class Expansion(NamedTuple):
 
 
 def default_draws(size: int) -> int:
-    return 2 * max(64, min(4 * size, 128), size + size // 8)
+    return 512 if size <= 12 else 2 * max(128, size + size // 8)
 
 
 class Expander:
@@ -128,8 +130,8 @@ class Expander:
         change = (
             _symmetric_solve(spread * scale * scale.mT, weighted @ unexplained * scale / scale.mT) * scale * scale.mT
         )
-        slope = expected + rate * (excess + _times(change, -shift))
-        sizes, vectors = _posterior_precision(curvature - rate * change)
+        slope, curvature = _trusted(root, expected, curvature, excess - _times(change, shift), -change, rate)
+        sizes, vectors = _posterior_precision(curvature)
 
         # The level at which the quadratic integrates to the importance-sampling estimate of the marginal likelihood.
         top = log_ratio.max(1)
@@ -142,6 +144,28 @@ class Expander:
     def _gather(self, work: Callable[[np.ndarray], Expansion]) -> Expansion:
         parts = [part for _, part in parallel.map_chunks(work, self._parts)]
         return Expansion(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _trusted(
+    root: np.ndarray,
+    slope: np.ndarray,
+    curvature: np.ndarray,
+    more_slope: np.ndarray,
+    more_curvature: np.ndarray,
+    rate: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The draws say nothing about places far from them, so the posterior may move only so much in one pass."""
+    sizes = np.linalg.eigvalsh(np.nan_to_num(root @ more_curvature @ root))
+    excess = np.max(
+        [
+            -sizes[:, 0] / _MOST_WIDENING,
+            sizes[:, -1] / _MOST_NARROWING,
+            abs(_times(root, more_slope)).max(1) / _LONGEST_MOVE,
+        ],
+        0,
+    )
+    reach = rate / np.maximum(1, excess)[:, None]
+    return slope + reach * more_slope, curvature + reach[..., None] * more_curvature
 
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

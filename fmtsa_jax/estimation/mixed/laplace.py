@@ -17,10 +17,12 @@ from fmtsa_jax.estimation.mixed.population import Design, Population
 
 # The largest move of any population parameter in a pass, in its standard errors.
 _SETTLED = 0.01
+_RUNAWAY = 1e3
 _MOST_PASSES = 80
 _SCORING_PASSES = 8
 # In standardised units.
 _LONGEST_STEP = 0.5
+_NEARLY_FIXED = 1e-4
 
 
 class Start(NamedTuple):
@@ -47,7 +49,10 @@ def maximise(
     coefficients = np.zeros((1, len(design.effect)))
     coefficients[0, : len(start.variances)] = start.points.mean(0)
     entries = pattern.entries(np.diag(start.variances))[None]
-    people = expander.at_modes(start.points, design.means(coefficients)[0], np.diag(start.variances))
+    # Letting every parameter vary finds the region. But a person who hardly varies can then reach a degenerate fit.
+    modes = expander.at_modes(start.points, design.means(coefficients)[0], np.diag(start.variances)).centre
+    coefficients[0, : len(start.variances)] = np.median(modes, 0)
+    people = _at_modes(expander, start, design.means(coefficients)[0], pattern, entries)
     rate, last = 1.0, np.zeros(coefficients.size + entries.size)
     with parallel.progress_bar("Fitting" if progress else None, None, "pass") as bar:
         for done in range(_MOST_PASSES):
@@ -55,6 +60,8 @@ def maximise(
             new = found.population
             errors = np.linalg.norm(new.coefficient_root[0], axis=1), np.linalg.norm(new.entry_root[0], axis=1)
             move = np.c_[new.coefficients - coefficients, new.entries - entries][0] / np.concatenate(errors)
+            if not abs(move).max() < _RUNAWAY and done > 1:
+                break
             if done > 3 and abs(move).max() < _SETTLED:
                 return found._replace(settled=True)
             if done > 3 and move @ last < -0.5 * last @ last:  # it swings back and forth
@@ -76,10 +83,15 @@ def maximise(
 def expand_new(expander: Expander, start: Start, design: Design, pattern: Pattern, population: Population) -> Expansion:
     """People's expansions under a given population. Nobody's result depends on the others."""
     mean, cov = design.means(population.coefficients)[0], pattern.matrix(population.entries[0])
-    people = expander.at_modes(np.where(pattern.varies, start.points, mean), mean, cov + 1e-3 * np.eye(len(cov)))
+    people = _at_modes(expander, start, mean, pattern, population.entries)
     for done in range(_SCORING_PASSES):
         people = expander.improve(people, mean, cov, 1 if done < 4 else 0.6)
     return people
+
+
+def _at_modes(expander: Expander, start: Start, mean: np.ndarray, pattern: Pattern, entries: np.ndarray) -> Expansion:
+    cov = pattern.matrix(entries[0]) + _NEARLY_FIXED * np.eye(mean.shape[1])
+    return expander.at_modes(np.where(pattern.varies, start.points, mean), mean, cov)
 
 
 def _scoring_step(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import special
 
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.mixed.covariances import Pattern
@@ -90,7 +91,18 @@ def shrink(people: Quadratic, design: Design, population: Population, pattern: P
     slopes = carried[..., first] * score[:, :, None, second]
     slopes += carried[..., second] * (score[:, :, None, first] * ~pattern.is_variance)
     moves = slopes @ population.entry_root[:, None]
-    sizes, vectors = np.linalg.eigh(carried @ cov + moves @ moves.mT)
+    # A variance that is estimated near zero is probably larger: its expected value, given that it is not negative.
+    errors = np.linalg.norm(population.entry_root, axis=2)
+    ratio = abs(population.entries) / np.maximum(errors, 1e-300)
+    wide = (
+        cov
+        + pattern.matrix(
+            errors * np.sqrt(2 / np.pi) / special.erfcx(-np.minimum(ratio, 20) / np.sqrt(2)) * pattern.is_variance
+        )[:, None]
+    )
+    sizes, vectors = np.linalg.eigh(
+        np.linalg.solve(np.eye(mean.shape[2]) + wide @ people.information, wide) + moves @ moves.mT
+    )
     return Shrunken(
         mean + score @ cov[:, 0],
         vectors * np.sqrt(np.maximum(sizes, 0))[:, :, None] @ vectors.mT,

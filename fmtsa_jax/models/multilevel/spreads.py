@@ -45,6 +45,7 @@ def numbers(pattern: Pattern, entries: np.ndarray, root: np.ndarray, people: int
     return {name: np.where(pattern.is_variance, sds[name], correlations[name]) for name in sds}
 
 
+@np.errstate(all="ignore")
 def with_errors(
     function: Callable[[np.ndarray], np.ndarray], values: np.ndarray, root: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

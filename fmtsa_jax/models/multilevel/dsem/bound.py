@@ -38,6 +38,8 @@ class Scales(NamedTuple):
 class BoundDSEM:
     """Random effects lie on standardised parameters, so SDs and predictors' effects hold at the moderators' mean."""
 
+    scale_name = "raw"
+
     def __init__(
         self, options: "DSEM", moderators: Sequence[Moderator], predictors: Sequence[Moderator], scales: Scales
     ) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fmtsa_jax.engine import Occasion
-from fmtsa_jax.engine.lanes import AnyArray, Matrix, block_diagonal, identity, matmul, matvec, pad, sandwich
+from fmtsa_jax.engine.lanes import AnyArray, Matrix, identity, matmul, matvec, pad, sandwich
+from fmtsa_jax.engine.stationarity import run_in
 from fmtsa_jax.engine.tiles import Starts
 from fmtsa_jax.models.moderated_var.dynamics import VarDynamics
 
@@ -31,12 +32,14 @@ class DsemDynamics:
     Attributes:
         has_error: For each variable, if there are factors.
         residual: Whether the covariates act outside the dynamics, so that their effects do not carry over.
+        marked_breaks: Whether a last covariate marks the breaks. One run-in then serves many days.
     """
 
     latent: VarDynamics
     covariates: int
     has_error: tuple[bool, ...]
     residual: bool
+    marked_breaks: bool = False
 
     @property
     def nodes(self) -> int:
@@ -82,8 +85,9 @@ class DsemDynamics:
         mixing: Any = self.mixing(parts.slope) if self.covariates else None
         loading = error = None
         if self.has_error:
-            own = identity(self.covariates, self.covariates, parts.loading) + 0 * parts.loading[:1, :1]
-            loading = pad(block_diagonal(parts.loading, own), self.items, self.states)
+            own = identity(self.items, self.states, parts.loading, self.nodes - len(self.has_error))
+            own[: len(self.has_error)] = 0
+            loading = pad(parts.loading, self.items, self.states) + own
             variances = jnp.exp(2 * parts.error) * np.reshape(self.has_error, (-1, *[1] * (vector.ndim - 1)))
             error = identity(self.items, self.items, loading) * pad(variances, self.items)[None]
         if self.residual and self.covariates:
@@ -91,11 +95,15 @@ class DsemDynamics:
         process: Any = self.latent.arrange(parts.latent), None if self.residual else mixing
         if not any(self.latent.acting):
             process = self._step(process, vector[:0])
-        return (parts.mean, loading, error, process), Starts(None, None, None)
+        start = run_in(Occasion(*process)) if self.marked_breaks else None
+        return (parts.mean, loading, error, process, start), Starts(start, start, None)
 
     def occasion(self, arrays: Any, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
-        mean, loading, error, process = arrays
+        mean, loading, error, process, start = arrays
         transition, innovation = self._step(process, covariates) if any(self.latent.acting) else process
+        if self.marked_breaks:
+            covariates, fresh = covariates[:-1], covariates[None, -1:] > 0
+            transition, innovation = jnp.where(fresh, 0, transition), jnp.where(fresh, start.cov, innovation)
         return Occasion(
             transition, innovation, None, loading, mean[0] + matvec(mean[1:].swapaxes(0, 1), covariates), error
         )

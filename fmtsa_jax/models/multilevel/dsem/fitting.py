@@ -23,6 +23,11 @@ _FLAT = 1e-7
 # R-hat above the first is doubtful; above the second the chains describe different distributions.
 _MOST_RHAT, _HOPELESS_RHAT = 1.05, 1.2
 _LEAST_EFFECTIVE = 100
+_UNSETTLED = Failure(
+    NOT_CONVERGED,
+    "The estimates did not settle. Items that sit at their floor often cause this. Try more draws=, or fewer "
+    "random effects, as in random=['mean', 'lag', 'slope'].",
+)
 
 
 class Settings(NamedTuple):
@@ -68,9 +73,12 @@ class Problem:
         failure = screening.whole_sample(series, within.variables, within.terms, model.options.lags, least)
         if not failure:
             batch, expander, start = self._prepare()
-            with np.errstate(all="ignore"):
-                solution = laplace.maximise(expander, start, self.design, pattern, progress, sampled)
-            failure = self._failure(batch, solution)
+            try:
+                with np.errstate(all="ignore"):
+                    solution = laplace.maximise(expander, start, self.design, pattern, progress, sampled)
+                failure = self._failure(batch, solution)
+            except np.linalg.LinAlgError:  # the search ran away until its matrices overflowed
+                failure = _UNSETTLED
         if failure:
             return outcome._replace(status=failure.status, message=failure.message, doubtful=True), None
 
@@ -134,11 +142,7 @@ class Problem:
                 NOT_IDENTIFIED, f"The data cannot determine {names}, or their predictors' effects. Simplify the model."
             )
         if not solution.settled or solution.least_curvature < 0 or not np.isfinite(solution.loglik):
-            return Failure(
-                NOT_CONVERGED,
-                "The estimates did not settle. Items that sit at their floor often cause this. Try more draws=, or "
-                "fewer random effects, as in random=['mean', 'lag', 'slope'].",
-            )
+            return _UNSETTLED
         return None
 
     def _sample(

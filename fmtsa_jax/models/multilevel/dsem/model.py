@@ -100,7 +100,7 @@ class DSEM(ModeratedOptions):
 
         Args:
             method: `"laplace"`, an approximate marginal likelihood; or `"nuts"`, full Bayes.
-            draws: For Laplace, of each person's importance sample (128 or more by default); for NUTS, per chain (500).
+            draws: For Laplace, of each person's importance sample (256 or more by default); for NUTS, per chain (500).
         """
         require_choice("method", method, ("laplace", "nuts"))
         for name, value, least, most in [

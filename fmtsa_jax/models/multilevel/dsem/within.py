@@ -1,6 +1,7 @@
 """One person's parameters, once the moderators' codings are known."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,7 +101,11 @@ class Within:
         return np.zeros((len(standardised), 0))
 
     def likelihood(self, standardised: Series) -> Likelihood:
-        return Likelihood(self.dynamics, standardised)
+        if any(self.dynamics.latent.acting) or standardised.begins.sum() == len(standardised):
+            return Likelihood(self.dynamics, standardised)
+        covariates = np.concatenate([standardised.covariates, standardised.begins[None]])
+        joined = replace(standardised, covariates=covariates, begins=standardised.people.positions() == 0)
+        return Likelihood(replace(self.dynamics, marked_breaks=True), joined)
 
     def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
         index, latent = self.dynamics.index, self.dynamics.latent

@@ -104,7 +104,7 @@ class MultilevelVARFit(MultilevelFit):
         """The equations are fitted apart, so their draws are independent; so are those of the undirected edges."""
         found, size = self.estimates, len(self.model.variables)
         population = found.first.population
-        shared, units = population.errors(draws, seed), self._effect_units[:, None, 1:]
+        shared, units = population.errors(draws, seed), self._effect_units[:, None, 1:] ** (not standardised)
         if who is None:
             values, drawn = (
                 population.coefficients[:, None],

@@ -69,6 +69,10 @@ class MultilevelVAR:
         return {name: item for item, name in enumerate(self.variables)}
 
     @property
+    def scale_name(self) -> str:
+        return "z-score" if self.scale else "raw"
+
+    @property
     def description(self) -> str:
         units = "z-scores" if self.scale else "the data's units"
         kind = self._structure(self.temporal)

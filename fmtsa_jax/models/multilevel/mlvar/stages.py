@@ -10,7 +10,7 @@ from fmtsa_jax.estimation.mixed.marginal import inverse
 from fmtsa_jax.estimation.mixed.population import Shrunken, shrink
 from fmtsa_jax.estimation.mixed.regressions import Regressions, fit_regressions
 from fmtsa_jax.models.multilevel.mlvar import undirected
-from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, contemporaneous
+from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, contemporaneous, others
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.multilevel.mlvar.model import MultilevelVAR
@@ -56,13 +56,23 @@ def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int) 
         group = np.stack([undirected.from_cov(undirected.sample_cov(gram).mean(0), products.rows.sum())[0], error])
     else:
         group = undirected.from_cov(undirected.sample_cov(gram.sum(0)), products.rows.sum())
-    return Stages(scales, beeps, first, second, group, people, _own_networks(model, second, group, gram))
+    return Stages(
+        scales,
+        beeps,
+        first,
+        second,
+        group,
+        _without_means(model, first, people, products, scales),
+        _own_networks(model, second, group, gram),
+    )
 
 
 def score(model: "MultilevelVAR", stages: Stages, products: Products) -> Stages:
     people = shrink_temporal(model, stages.first, products)
     own = _own_networks(model, stages.second, stages.contemporaneous, products.residual_gram(people.values))
-    return stages._replace(people=people, own_contemporaneous=own)
+    return stages._replace(
+        people=_without_means(model, stages.first, people, products, stages.scales), own_contemporaneous=own
+    )
 
 
 def between_network(stages: Stages) -> Float[np.ndarray, "2 pair"]:
@@ -73,6 +83,17 @@ def between_network(stages: Stages) -> Float[np.ndarray, "2 pair"]:
         undirected.precision(coefficients[:, means], variances), standard_errors(root[:, means]), variances
     )
     return edges if (entries[:, 0] > 0).all() else np.nan * edges
+
+
+def _without_means(
+    model: "MultilevelVAR", first: Regressions, people: Shrunken, products: Products, scales: Scales
+) -> Shrunken:
+    """As in lme4, a person's intercept leaves out what their means of the other variables add."""
+    size, (coefficients, root, _, _) = len(scales.sd), first.population
+    means = (products.means + scales.mean / scales.sd * (not model.scale))[:, others(size)].swapaxes(0, 1)
+    people.values[..., 0] -= np.vecdot(means, coefficients[:, None, 1 + size :])
+    people.response[:, :, 0] -= means @ root[:, 1 + size :]
+    return people
 
 
 def _own_networks(

@@ -1,0 +1,328 @@
+"""DSEM against quadrature, dense Gaussian algebra, known parameters and Mplus."""
+
+import many
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import solve_discrete_lyapunov
+from scipy.optimize import approx_fprime, minimize
+from scipy.stats import multivariate_normal
+
+import fmtsa_jax as fm
+
+MODEL = fm.DSEM(["a", "b"])
+TRUTH = {
+    "a -> a": 0.35,
+    "b -> a": -0.15,
+    "a -> b": 0.2,
+    "b -> b": 0.3,
+    "sd(mean(a))": 1,
+    "sd(innovation_log_sd(b))": 0.2,
+}
+
+
+@pytest.fixture(scope="module")
+def study():
+    return many.draw(60, 50, missing=0.15)
+
+
+@pytest.fixture(scope="module")
+def fit(study):
+    return MODEL.fit(many.diary(study[0]))
+
+
+@pytest.fixture(scope="module")
+def sampled(study):
+    return MODEL.fit(many.diary(study[0]), method="nuts", chains=2, warmup=100, draws=400)
+
+
+def test_known_parameters_and_people_are_recovered(fit, study):
+    many.assert_recovers(fit, TRUTH | {"innovation_z(a, b)": np.arctanh(0.3)})
+    own = fit.tidy().query("person.notna() and block == 'lag'")
+    assert 0.88 < ((own["lower"] < study[1].ravel()) & (study[1].ravel() < own["upper"])).mean() <= 1
+    alone = fm.ModeratedVAR(["a", "b"]).fit(many.diary(study[0])).tidy().query("block == 'lag'")
+    assert np.std(own["estimate"] - study[1].ravel()) < 0.7 * np.std(alone["estimate"] - study[1].ravel())
+
+
+def test_maximum_equals_that_of_quadrature():
+    """Random means and autoregressions on 12 occasions: the first integral is exact, the second Gauss-Hermite's."""
+    frame = many.draw(300, 12, lag=[[0.2]], lag_sd=0.18, log_sd_sd=0, seed=3)[0]
+    values, (nodes, weights) = frame["a"].to_numpy().reshape(300, 12), np.polynomial.hermite_e.hermegauss(9)
+    apart = abs(np.subtract.outer(range(12), range(12)))
+
+    def cost(point):
+        mean, lag, log_sd, mean_sd, lag_sd = point
+        lags = np.clip(lag + lag_sd * nodes, -0.99, 0.99)
+        covs = (mean_sd**2 + np.exp(2 * log_sd) * one**apart / (1 - one**2) for one in lags)
+        return -np.log(
+            weights @ [multivariate_normal(np.full(12, mean), cov).pdf(values) for cov in covs] / weights.sum()
+        ).sum()
+
+    best = minimize(cost, [0, 0.2, 0, 1, 0.15])
+    fit = fm.DSEM(["a"], random=["mean", "lag"]).fit(many.diary(frame))
+    rows = many.population(fit)
+    assert_allclose((rows["estimate"] - best.x) / rows["se"], 0, atol=0.15)
+    hessian = approx_fprime(best.x, lambda point: approx_fprime(point, cost, 1e-4), 1e-4)
+    assert_allclose(rows["se"], np.sqrt(np.linalg.inv(hessian).diagonal()), rtol=0.2)
+    assert fit.glance()["loglik"][0] == pytest.approx(-best.fun, abs=1)
+
+
+@pytest.mark.parametrize("form", ["dsem", "residual"])
+def test_likelihood_with_a_covariate_is_the_dense_gaussian(form):
+    frame = many.draw(80, 8, lag_sd=0, log_sd_sd=0, missing=0.2, seed=1)[0].eval("a = 10 * a + 50")
+    fit = fm.DSEM(["a"], covariates=["b"], form=form, random=["mean"]).fit(many.diary(frame))
+    found = many.population(fit)["estimate"]
+    mixing, lag = np.array([[1, found["slope(b, a)"]], [0, 1]]), np.diag(found[["a -> a", "b -> b"]])
+    step = mixing @ lag @ (np.linalg.inv(mixing) if form == "residual" else np.eye(2))
+    shocks = mixing * np.exp(2 * found[["innovation_log_sd(a)", "innovation_log_sd(b)"]].to_numpy()) @ mixing.T
+    settled, sds = solve_discrete_lyapunov(step, shocks), found[["sd(mean(a))", "sd(mean(b))"]].to_numpy()
+    between = np.outer(sds, sds) * np.where(np.eye(2), 1, found["between_correlation(mean(a), mean(b))"])
+    after = [np.linalg.matrix_power(step, gap) @ settled for gap in range(8)]
+    cov = np.block([[between + (after[t - s] if t >= s else after[s - t].T) for s in range(8)] for t in range(8)])
+    deviations = (frame[["a", "b"]] - found[["mean(a)", "mean(b)"]].to_numpy()).to_numpy().reshape(80, 16)
+    total = sum(
+        multivariate_normal(cov=cov[seen][:, seen]).logpdf(one[seen])
+        for one, seen in zip(deviations, ~np.isnan(deviations), strict=True)
+    )
+    assert fit.glance()["loglik"][0] == pytest.approx(total, abs=0.3)
+    slope = fit.at(standardised=True).query("block == 'slope'")["estimate"].iloc[0]
+    assert slope == pytest.approx(found["slope(b, a)"] * np.sqrt(settled[1, 1] / settled[0, 0]), abs=0.01)
+
+
+def test_a_break_forgets_the_past():
+    """Without random effects, days are as separate as people."""
+    frame = many.draw(12, 100, lag_sd=0, mean_sd=0, missing=0.1)[0].eval("day = t // 5").eval("beep = t % 5 + 1")
+    model, apart = fm.DSEM(["a", "b"], lags=2, random=[]), frame.eval("id = 100 * id + day")
+    days, people = model.fit(fm.Diary(frame, person="id", day="day", beep="beep")), model.fit(many.diary(apart))
+    assert days.glance()["loglik"][0] == pytest.approx(people.glance()["loglik"][0], abs=1)
+    assert_allclose(*(many.population(one)["estimate"] for one in (days, people)), atol=0.01)
+
+
+def test_latent_centring_is_unbiased_on_ten_occasions():
+    diaries = [many.diary(many.draw(500, 10, [[0.4]], 0, 1, 0, seed=seed)[0]) for seed in range(8)]
+    latent, sample = (
+        np.mean([many.population(model.fit(one)).loc["a -> a", "estimate"] for one in diaries])
+        for model in (fm.DSEM(["a"]), fm.MultilevelVAR(["a"]))
+    )
+    assert latent == pytest.approx(0.4, abs=0.015) and sample == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_variance_between_people_is_flagged(seed):
+    with pytest.warns(fm.FitWarning, match="differ in their mean of 'b'"):
+        fit = MODEL.fit(many.diary(many.draw(60, 50, mean_sd=np.array([1, 0]), seed=seed)[0]))
+    assert fit.glance()["status"][0] == "boundary"
+    assert many.population(fit).query("block.str.startswith('between')")["estimate"].isna().all()
+    many.assert_recovers(fit, TRUTH)
+
+
+def test_units_and_order_change_nothing_else(fit, study):
+    other = MODEL.fit(many.diary(study[0].eval("a = 100 * a + 1000").sample(frac=1, random_state=0)))
+    ours, theirs = many.population(fit), many.population(other)
+    assert_allclose(
+        theirs.loc[["b -> a", "sd(a -> b)", "a -> a"], "estimate"],
+        ours.loc[["b -> a", "sd(a -> b)", "a -> a"], "estimate"] * [100, 0.01, 1],
+        rtol=1e-5,
+    )
+    assert_allclose(other.at(standardised=True)["estimate"], fit.at(standardised=True)["estimate"], atol=1e-5)
+
+
+def test_standardised_effects_use_each_persons_implied_sds(fit):
+    own = fit.at().query("person.isin([3])").groupby("block")["estimate"].agg(list)
+    lag, cov = np.reshape(own["lag"], (2, 2)), np.array(own["innovation"])[[[0, 1], [1, 2]]]
+    sd, table = np.sqrt(solve_discrete_lyapunov(lag, cov).diagonal()), fit.at(standardised=True).query("block == 'lag'")
+    assert_allclose(table.query("person.isin([3])")["estimate"], (lag * sd / sd[:, None]).ravel(), atol=0.015)
+    assert_allclose(table["estimate"][:4], table["estimate"][4:].to_numpy().reshape(-1, 4).mean(0), atol=1e-9)
+
+
+def test_scoring_reproduces_the_shrunken_estimates(fit, sampled, study):
+    alone = many.diary(study[0].query("id == 5"))
+    for whole, tolerance in [(fit, 0.02), (sampled, 0.35)]:
+        scored, own = (
+            one.tidy().query("person.isin([5])").reset_index(drop=True) for one in (whole.score(alone), whole)
+        )
+        assert_allclose((scored["estimate"] - own["estimate"]) / own["se"], 0, atol=tolerance)
+        assert_allclose(scored["se"], own["se"], rtol=tolerance)
+
+
+def test_nuts_agrees_with_laplace_and_exports(fit, sampled):
+    import arviz
+
+    glance, ours, theirs = sampled.glance().iloc[0], many.population(sampled), many.population(fit)
+    assert glance["status"] == "converged" and glance["rhat"] < 1.05 and glance["divergences"] == 0
+    gaps = ((ours["estimate"] - theirs["estimate"]) / ours["se"]).abs()
+    assert gaps[:9].max() < 0.3 and gaps.max() < 0.7
+    assert_allclose(ours["se"][:9], theirs["se"][:9], rtol=0.15)
+    exported = sampled.to_arviz()
+    assert exported.posterior["person"].shape == (2, 400, 60, 8)
+    assert arviz.summary(exported, var_names=["a -> b"])["mean"].astype(float).iloc[0] == pytest.approx(
+        ours.loc["a -> b", "estimate"], abs=0.01
+    )
+
+
+def test_nuts_has_the_stated_priors():
+    """The change of variables is right if its density is the prior's times its Jacobian, here by differentiation."""
+    import jax
+    from scipy.stats import halfnorm, norm
+
+    from fmtsa_jax.estimation.mixed.covariances import Pattern
+    from fmtsa_jax.estimation.mixed.posterior import Frame, unfold
+
+    rng, pattern = np.random.default_rng(0), Pattern(np.ones(3, bool), np.ones(3, bool))
+    information, unit = np.cov(rng.normal(size=(3, 9)))[None], np.eye(3)
+    frame = Frame(
+        np.zeros(3),
+        unit,
+        np.array([1, 1, 1, 0, 0, 0.0]),
+        np.full(6, 0.2),
+        pattern.pairs,
+        np.full(3, 6.0),
+        np.ones((1, 3)),
+        unit,
+        np.arange(3),
+        np.ones((1, 3)),
+        information,
+        unit,
+        np.zeros(3),
+    )
+
+    def natural(position):
+        coefficients, entries, people = unfold(frame, position)[0]
+        sds = entries[:3] ** 0.5
+        return jax.numpy.concatenate([coefficients, sds, entries[3:] / sds[pattern.pairs[:, 3:]].prod(0), people[0]])
+
+    def gap(position):
+        means, sds, pairs, own = np.split(np.asarray(natural(position)), 4)
+        correlations = pattern.matrix(np.append(np.ones(3), pairs))
+        prior = norm(0, 2.5).logpdf(means).sum() + halfnorm.logpdf(sds).sum() + np.linalg.slogdet(correlations)[1]
+        prior += multivariate_normal(means, correlations * np.outer(sds, sds)).logpdf(own)
+        return unfold(frame, position)[1] - prior - np.linalg.slogdet(jax.jit(jax.jacfwd(natural))(position))[1]
+
+    with jax.enable_x64(True):
+        assert np.ptp([gap(rng.normal(size=12)) for _ in range(3)]) < 1e-8
+
+
+def test_short_chains_are_flagged(study):
+    with pytest.warns(fm.FitWarning, match="fewest effective draws"):
+        assert (
+            MODEL.fit(many.diary(study[0]), method="nuts", chains=2, warmup=20, draws=20).glance()["status"][0]
+            != "converged"
+        )
+
+
+def design(people, length):
+    rng = np.random.default_rng(0)
+    frame = many.draw(people, length)[0][["id", "t"]]
+    return frame.assign(
+        alone=rng.integers(2, size=len(frame)),
+        age=rng.normal(40, 10, people).repeat(length),
+        arm=np.resize(["control", "therapy"], people).repeat(length),
+    )
+
+
+def test_moderators_and_predictors():
+    model = fm.DSEM(
+        ["a", "b"],
+        ["alone"],
+        random=["mean", "a -> a", "alone: mean(a)"],
+        predictors={"age": ["mean"], "arm": ["a -> a"]},
+    )
+    truth = {
+        "a -> a": 0.2,
+        "alone: b -> a": 0.3,
+        "alone: mean(a)": -1,
+        "alone: innovation_log_sd(b)": 0.4,
+        "alone: sd(mean(a))": 0.5,
+        "age: mean(b)": 0.05,
+        "mean(b)": 3,
+        "arm=therapy: a -> a": 0.25,
+        "sd(a -> a)": 0.1,
+        "between_correlation(mean(a), mean(b))": -0.5,
+    }
+    diary = model.simulate(truth, many.diary(design(100, 60)))
+    fit = model.fit(diary)
+    many.assert_recovers(fit, truth)
+    when = [fit.at({"alone": value}).query("block == 'lag'")["estimate"].iloc[1] for value in (0, 1)]
+    assert when[1] - when[0] == pytest.approx(many.population(fit).loc["alone: b -> a", "estimate"])
+    many.assert_recovers(model.fit(model.simulate(fit.tidy(), diary, seed=1)), truth, errors=5)
+    scored, own = (one.tidy().query("person.isin([1])")["estimate"] for one in (fit.score(diary.select([1])), fit))
+    assert_allclose(scored, own, atol=0.005)
+
+
+def test_factors_undo_measurement_error():
+    rng, (frame, _) = np.random.default_rng(0), many.draw(60, 60)
+    items = {
+        f"a{number}": weight * frame["a"] + rng.normal(0, 0.8, len(frame))
+        for number, weight in enumerate([1, 0.7, -1.5])
+    }
+    fit = fm.DSEM({"f": list(items), "b": ["b"]}, correlated=False).fit(many.diary(frame.assign(**items)))
+    truth = {"f -> f": 0.35, "b -> f": -0.15, "f -> b": 0.2, "loading(f, a1)": 0.7, "loading(f, a2)": -1.5}
+    many.assert_recovers(fit, truth | {"error_log_sd(a0)": np.log(0.8)})
+
+
+def test_unusable_people_are_named_and_the_rest_fitted(study):
+    frame = study[0].assign(a=lambda rows: rows["a"].mask(rows["id"] == 2, 1))
+    with pytest.warns(fm.FitWarning, match="Person 2: 'a' is always 1"):
+        fit = MODEL.fit(many.diary(frame))
+    assert fit.glance()["status"].tolist()[1:] == ["no_variation"]
+    assert fit.tidy().dropna(subset="person").groupby("person")["estimate"].count().eq(0).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"random": ["a -> c"]}, "no parameter 'a -> c'"),
+        ({"covariates": ["a"]}, "names two things"),
+        ({"predictors": ["alone"]}, "changes within person"),
+        ({"moderators": ["alone"], "fill": "multiple"}, "one value per occasion"),
+    ],
+)
+def test_mistakes(options, words, study):
+    with pytest.raises(fm.InputError, match=words):
+        fm.DSEM(["a", "b"], **options).fit(many.diary(study[0].assign(alone=design(60, 50)["alone"])))
+
+
+def test_mplus_example(real_data):
+    diary = fm.Diary(
+        real_data / "mcneish2020/Two-Level Data.csv",
+        names=["urge", "dep", "js", "hs", "person", "time"],
+        person="person",
+        occasion="time",
+    )
+    model = fm.DSEM(["urge"], covariates=["dep"], random=["mean", "lag", "slope"], correlated=False)
+    fast, full = (many.population(model.fit(diary, method=method)) for method in ("laplace", "nuts"))
+    limits = pd.DataFrame(
+        {
+            "mean(urge)": [-0.18, 0.16],
+            "urge -> urge": [0.17, 0.24],
+            "slope(dep, urge)": [0.61, 0.95],
+            "sd(mean(urge))": np.sqrt([0.44, 0.83]),
+            "sd(urge -> urge)": np.sqrt([0.01, 0.03]),
+            "innovation_log_sd(urge)": np.log([1.09, 1.19]) / 2,
+        }
+    ).T
+    for rows in (fast, full):
+        assert rows.loc[limits.index, "estimate"].between(limits[0], limits[1]).all()
+    assert ((fast["estimate"] - full["estimate"]).abs() / full["se"])[:7].max() < 0.3
+
+
+@pytest.mark.parametrize("kind", ["laplace", "nuts", "mlvar"])
+def test_saved_drawn_and_reported(kind, fit, sampled, study, tmp_path):
+    fit = {"laplace": fit, "nuts": sampled}.get(kind) or fm.MultilevelVAR(["a", "b"]).fit(many.diary(study[0]))
+    loaded, new = fm.load(fm.save(fit, tmp_path / "fit.zip", data=False)), many.diary(study[0].query("id < 2"))
+    for table in (
+        lambda one: one.tidy(),
+        lambda one: one.glance(),
+        lambda one: one.at(standardised=True),
+        lambda one: one.score(new).tidy(),
+    ):
+        pd.testing.assert_frame_equal(table(loaded), table(fit))
+    assert fm.plot.network(loaded).shape == (1, 3) and fm.plot.network(loaded, person=3, standardised=True).shape == (
+        1,
+        2,
+    )
+    assert len(fm.plot.effect(loaded, "a -> b").collections[1].get_offsets()) == 60
+    assert len(fm.plot.coefficients(loaded)[0, 0].get_yticks()) == 4
+    page = fm.report(loaded, tmp_path / "page.html", people=[1, 2]).read_text("utf-8")
+    assert page.count("<svg") == 7 and "A rise in a goes with more b later" in page
