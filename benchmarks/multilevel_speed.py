@@ -1,6 +1,6 @@
 """Times MultilevelVAR beside lme4, the default DSEM, and NUTS beside the same sampler on a textbook filter.
 
-Usage: python benchmarks/multilevel_speed.py [mlvar] [laplace] [nuts [whole]]
+Usage: python benchmarks/multilevel_speed.py [mlvar] [laplace] [nuts [whole] [both]]
 
 The textbook sampler takes about an hour, so only `whole` runs it. Otherwise its chains run on our filter, which gives
 the same density, and their gradients are counted and priced at the textbook filter's measured time.
@@ -66,12 +66,14 @@ def laplace():
             print(f"DSEM of {items} variables, {state}: {taken:.1f} s. {fit.headline}", flush=True)
 
 
-def plain_density(position, loglik):
-    """Non-centred random effects with the same priors. A person's vector is as in a DSEM's table."""
-    means, log_sds, noise = jnp.split(position, [9, 17])
-    people = means + jnp.insert(jnp.exp(log_sds) * noise.reshape(-1, 8), 7, 0, axis=1)
-    squares = ((means / COEFFICIENT_SD) ** 2).sum() + ((jnp.exp(log_sds) / SD_SCALE) ** 2).sum() + noise @ noise
-    return log_sds.sum() - squares / 2 + loglik(people)
+def plain_density(position, loglik, centred):
+    """With the same priors. A person's vector is as in a DSEM's table."""
+    means, log_sds, own = jnp.split(position, [9, 17])
+    own, centre = own.reshape(-1, 8), jnp.delete(means, 7)
+    noise = (own - centre) / jnp.exp(log_sds) if centred else own
+    people = means + jnp.insert(jnp.exp(log_sds) * noise, 7, 0, axis=1)
+    squares = ((means / COEFFICIENT_SD) ** 2).sum() + ((jnp.exp(log_sds) / SD_SCALE) ** 2).sum() + (noise**2).sum()
+    return (1 - centred * len(own)) * log_sds.sum() - squares / 2 + loglik(people)
 
 
 def textbook_loglik(answers, people):
@@ -82,7 +84,7 @@ def textbook_loglik(answers, people):
         vector = jnp.concatenate([own[:6], cov[np.tril_indices(2)], jnp.zeros(9)])
         return peers.textbook_cost(vector, series, jnp.zeros(len(series)), start)
 
-    return -jax.vmap(cost)(people, answers).sum()
+    return -jax.vmap(cost)(people, answers).sum() - np.isfinite(answers).sum() * np.log(2 * np.pi) / 2
 
 
 def our_loglik(fit):
@@ -123,8 +125,17 @@ def nuts():
     effective = blackjax.diagnostics.ess_bulk(own).min()
     print(f"NUTS, cold: {ours:.1f} s, {effective:.0f} effective draws, {effective / ours:.1f} a second", flush=True)
 
-    start = np.concatenate([np.zeros(9), np.full(8, -2.0), np.zeros(8 * len(answers))])
-    slow, fast = (partial(plain_density, loglik=one) for one in (partial(textbook_loglik, scores), our_loglik(fit)))
+    for centred in (True, False)[: 1 + ("both" in sys.argv)]:
+        textbook(fit, scores, own, effective / ours, centred)
+
+
+def textbook(fit, scores, own, rate, centred):
+    """Centred random effects suit series this long; `both` also tries non-centred ones."""
+    start = np.concatenate([np.zeros(9), np.full(8, -2.0), np.random.default_rng(0).normal(0, 0.1, 8 * len(scores))])
+    slow, fast = (
+        partial(plain_density, loglik=one, centred=centred)
+        for one in (partial(textbook_loglik, scores), our_loglik(fit))
+    )
     with jax.enable_x64(True):
         gradient = jax.jit(jax.value_and_grad(slow))
         each, (value, _) = seconds(lambda: jax.block_until_ready(gradient(start)), 20)
@@ -142,10 +153,7 @@ def nuts():
     )
     gap = abs(samples.mean((0, 1)) - own.mean((0, 1))) / own.std((0, 1))
     print(f"Textbook, 2 chains on 2 cores: {theirs:.0f} s, {peer:.0f} effective draws; within {gap.max():.2f} SD")
-    print(
-        f"{effective / ours * theirs / peer:.0f}x; {effective / ours * each * sampling.mean() / peer:.0f}x if its "
-        "warm-up is free"
-    )
+    print(f"{rate * theirs / peer:.0f}x; {rate * each * sampling.mean() / peer:.0f}x if its warm-up is free")
 
 
 if __name__ == "__main__":

@@ -63,6 +63,12 @@ def test_files_of_format_1_still_open(name):
     assert fit.sample.people.tolist() == ["007", "User #7"] and "2 people" in fit.summary()
 
 
+@pytest.mark.parametrize("name", ["dsem", "nuts", "mlvar", "outcome"])
+def test_multilevel_files_of_format_1_still_open(name):
+    fit, expected = fm.load(SAVED / f"1_{name}.zip"), pd.read_csv(SAVED / f"1_{name}.csv").loc[:, "estimate":]
+    np.testing.assert_allclose(fit.tidy()[expected.columns], expected, rtol=1e-5, atol=1e-9)
+
+
 def test_a_truncated_or_damaged_file_gets_a_clear_error(study_fit, tmp_path):
     path = fm.save(study_fit, tmp_path / "fit.zip")
     whole = path.read_bytes()

@@ -5,7 +5,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fmtsa_jax.cli.arguments import as_flags, build_parser
+from fmtsa_jax.cli.arguments import build_parser
+from fmtsa_jax.cli.flags import as_flags
 from fmtsa_jax.errors import FitWarning, InputError
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from fmtsa_jax.data import columns, expressions, plausibility, preparation, reading, wide
+from fmtsa_jax.data import columns, expressions, joining, plausibility, preparation, reading, wide
 from fmtsa_jax.data.building import Rules, build
 from fmtsa_jax.data.description import Description
 from fmtsa_jax.data.gridded import Gridded, Roles
@@ -112,10 +112,8 @@ class Diary:
                 as a list from wave 1 on, or by wave number.
             person: By default, people are numbered by row.
         """
-        if unknown := set(file) - {field.name for field in fields(FileOptions)}:
-            raise InputError(f"{unknown.pop()}= does not apply to a wide table.")
         notes: list[str] = []
-        table, person = reading.load(source, FileOptions(columns.as_list(person), person, **file), notes)
+        table, person = reading.load(source, FileOptions(columns.as_list(person), person, **_file_options(file)), notes)
         if person is None:
             table, person = table.assign(person_number=np.arange(1, len(table) + 1)), "person_number"
         table, steady = wide.lengthen(table, variables)
@@ -124,6 +122,16 @@ class Diary:
             person_level=[name for name in steady if name not in (columns.find(person, steady), ROW_NAMES)],
         )
         return cls.assemble(build(table, Roles(person, occasion=wide.WAVE), rules, notes), notes, check_codes)
+
+    @classmethod
+    def from_people(
+        cls, source: Any, *, person: str, missing: Any = None, check_codes: bool = True, **file: Any
+    ) -> Self:
+        """A table with one row per person, as an `OutcomeModel` without a network takes it."""
+        notes: list[str] = []
+        return cls.assemble(
+            joining.read_people(source, person, missing, _file_options(file), notes), notes, check_codes
+        )
 
     @classmethod
     def assemble(
@@ -180,6 +188,11 @@ class Diary:
             values = np.broadcast_to(expressions.evaluate(formula, diary), len(self.grid))
             diary = diary.with_numbers({name: values}, f"Derived {name} = {formula.strip()}.")
         return diary
+
+    def join(self, source: Any, *, person: str, missing: Any = None, **file: Any) -> Self:
+        """Adds the columns of a table with one row per person, whose ids are in its column `person`."""
+        table = joining.read_people(source, person, missing, _file_options(file), [])
+        return self.with_numbers(*joining.spread(table, self.grid, self.present, self.columns))
 
     def select(self, people: Sequence[Any]) -> Self:
         chosen = columns.among(self.grid.people, people)
@@ -297,3 +310,9 @@ class Diary:
         return self.assemble(
             table, self.notes if note is None else (*self.notes, note), self._check_codes, self._spoilt
         )
+
+
+def _file_options(file: dict[str, Any]) -> dict[str, Any]:
+    if unknown := set(file) - {field.name for field in fields(FileOptions)}:
+        raise InputError(f"{unknown.pop()}= does not apply to a table with a row per person.")
+    return file

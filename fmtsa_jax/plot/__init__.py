@@ -8,22 +8,26 @@ from fmtsa_jax.plot.causal import (
     positivity,
     step_response,
 )
+from fmtsa_jax.plot.decisions import centrality, groups, roc
 from fmtsa_jax.plot.effects import coefficients, effect
 from fmtsa_jax.plot.networks import network
 from fmtsa_jax.plot.over_time import residuals, series
 from fmtsa_jax.plot.panel import paths
 
 __all__ = [
+    "centrality",
     "coefficient_paths",
     "coefficients",
     "effect",
     "effect_over_time",
     "general_response",
+    "groups",
     "impulse_impact",
     "network",
     "paths",
     "positivity",
     "residuals",
+    "roc",
     "series",
     "step_response",
 ]

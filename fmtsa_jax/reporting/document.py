@@ -10,16 +10,18 @@ import jinja2
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.models import CausalFit
+from fmtsa_jax.networks import GroupComparison, OutcomeFit
 from fmtsa_jax.reporting.multilevel import MultilevelPage
 from fmtsa_jax.reporting.networks import NetworkPage
 from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.results.inference import Method
 from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.writing import replacing
 
 
 def report(
-    fit: Fit | CausalFit | PanelFit | MultilevelFit,
+    fit: Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit | GroupComparison,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -52,6 +54,10 @@ def report(
         from fmtsa_jax.reporting.panel import PanelPage
 
         page = PanelPage(fit, intervals)
+    elif isinstance(fit, OutcomeFit | GroupComparison):
+        from fmtsa_jax.reporting.decisions import GroupPage, OutcomePage
+
+        page = OutcomePage(fit, Method.of(intervals).level) if isinstance(fit, OutcomeFit) else GroupPage(fit)
     elif isinstance(fit, MultilevelFit):
         page = MultilevelPage(fit, people, intervals)
     else:

@@ -19,7 +19,7 @@ _INTERVALS = {
 
 
 class PanelPage:
-    template, title = "panel.html", "Cross-lagged panel model"
+    template, title = "sections.html", "Cross-lagged panel model"
 
     def __init__(self, fit: PanelFit, intervals: dict[str, Any]) -> None:
         method = Method.of(intervals)
@@ -31,6 +31,7 @@ class PanelPage:
         groups = fit.model.structure.groups if isinstance(fit.model, BoundRICLPM) and len(fit.estimates.fitted) else ()
         diagrams = (embedded(plot.paths(fit, group=group, level=method.level).figure) for group in groups)
         self.blocks = [
+            *(("warning", one) for one in fit.estimates.message if one),
             *(("image", ("The path diagram", one)) for one in diagrams),
             *page_blocks(fit.sections(intervals)),
         ]

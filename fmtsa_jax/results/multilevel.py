@@ -242,8 +242,13 @@ class MultilevelFit(ABC):
         return tables.long_table(self.sample.people, [*labels, *own_labels], numbers, shared, 0)
 
 
-def summarised(estimate: np.ndarray, draws: Float[np.ndarray, "draw ..."], level: float) -> Numbers:
-    """Quantile intervals, and twice the smaller tail as p. Draws at which a quantity does not exist are left out."""
+def summarised(
+    estimate: np.ndarray, draws: Float[np.ndarray, "draw ..."], level: float, constants: bool = False
+) -> Numbers:
+    """Quantile intervals, and twice the smaller tail as p. Draws at which a quantity does not exist are left out.
+
+    An interval of no width is missing, as that of a fixed parameter is, unless `constants` are to keep theirs.
+    """
     ordered, usable = np.sort(draws, 0), np.isfinite(draws).sum(0)
     size = np.where(usable > len(draws) / 2, usable, np.nan)
     lower, upper = (
@@ -252,7 +257,7 @@ def summarised(estimate: np.ndarray, draws: Float[np.ndarray, "draw ..."], level
     )
     se = np.sqrt(np.nansum((draws - np.nansum(draws, 0) / size) ** 2, 0) / size)
     tail = np.minimum(1, 2 * (1 + np.minimum((draws > 0).sum(0), (draws < 0).sum(0))) / (1 + size))
-    varies = np.isfinite(size) & (upper > lower)
+    varies = np.isfinite(size) & ((upper > lower) | constants)
     return {"estimate": estimate} | dict(
         zip(COLUMNS[1:], np.where(varies, [se, lower, upper, tail], np.nan), strict=True)
     )

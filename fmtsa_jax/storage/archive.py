@@ -23,10 +23,11 @@ from fmtsa_jax.models import (
     MultilevelVAR,
     StateSpaceModel,
 )
+from fmtsa_jax.networks import OutcomeFit
 from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.storage import causal, multilevel, networks, panels, samples
+from fmtsa_jax.storage import causal, multilevel, networks, outcomes, panels, samples
 from fmtsa_jax.writing import replacing
 
 FORMAT, VERSION = "fmtsa_jax fit", 1
@@ -38,6 +39,7 @@ _DAMAGE = (
     EOFError,
     OSError,
     LookupError,
+    AttributeError,
     ValueError,
     TypeError,
     RuntimeError,
@@ -48,7 +50,7 @@ _MODELS = {
     model.__name__: model
     for model in (ModeratedVAR, DynamicFactor, CausalModel, RICLPM, LaggedMLM, DSEM, MultilevelVAR)
 }
-AnyFit = Fit | CausalFit | PanelFit | MultilevelFit
+AnyFit = Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit
 
 
 def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
@@ -107,6 +109,9 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
 
 
 def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.Arrays]:
+    if isinstance(fit, OutcomeFit):
+        manifest, arrays = _take_apart(fit.network, with_data) if fit.network else ({}, samples.Arrays())
+        return manifest | outcomes.take_apart(fit, arrays, with_data), arrays
     if isinstance(fit, PanelFit):
         return panels.take_apart(fit, with_data)
     sample = fit.sample if isinstance(fit, CausalFit | MultilevelFit) else require_fit(fit).sample
@@ -119,6 +124,10 @@ def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.A
 
 
 def _put_together(manifest: dict[str, Any], arrays: samples.Arrays, given: StateSpaceModel | None) -> AnyFit:
+    if prediction := manifest.pop("prediction", None):
+        return outcomes.put_together(
+            prediction, arrays, _put_together(manifest, arrays, given) if "model" in manifest else None
+        )
     name, options = manifest["model"]["name"], manifest["model"]["options"]
     if (name == "StateSpaceModel") != isinstance(given, StateSpaceModel):
         raise InputError(

@@ -36,9 +36,9 @@ def take_apart(fit: MultilevelFit, arrays: Arrays) -> dict[str, Any]:
     if isinstance(fit, DSEMFit):
         options = fit.model.options
         extra = {"settings": fit.settings._asdict(), "predictors": list(map(asdict, fit.model.predictors))}
-        _put(arrays, "scales", fit.model.scales)
-    _put(arrays, "moderator_spread", fit.moderator_spread)
-    _put(arrays, "estimates", fit.estimates)
+        arrays.put_record("scales", fit.model.scales)
+    arrays.put_record("moderator_spread", fit.moderator_spread)
+    arrays.put_record("estimates", fit.estimates)
     loglik = fit.outcome.loglik
     return extra | {
         "model": {"name": type(options).__name__, "options": asdict(options)},
@@ -56,36 +56,21 @@ def put_together(
         sample,
         outcome._replace(loglik=np.nan) if outcome.loglik is None else outcome,
         {person: Failure(*failure) for person, *failure in manifest["left_out"]},
-        _get(arrays, "moderator_spread", Spread),
+        arrays.record("moderator_spread", Spread, {}),
     )
     fit: MultilevelFit
     if isinstance(options, DSEM):
         model = bound.BoundDSEM(
-            options, sample.moderators, codings(manifest["predictors"]), _get(arrays, "scales", bound.Scales)
+            options, sample.moderators, codings(manifest["predictors"]), arrays.record("scales", bound.Scales, {})
         )
-        fit = DSEMFit(model, *shared, _get(arrays, "estimates", DsemEstimates), Settings(**manifest["settings"]))
+        fit = DSEMFit(
+            model, *shared, arrays.record("estimates", DsemEstimates, _RECORDS), Settings(**manifest["settings"])
+        )
     else:
-        fit = MultilevelVARFit(options, *shared, _get(arrays, "estimates", Stages))
+        fit = MultilevelVARFit(options, *shared, arrays.record("estimates", Stages, _RECORDS))
     if list(map(list, fit.model.population_labels)) != manifest["rows"] or bool(fit.estimates) == (
         outcome.loglik is None
     ):
         raise ValueError("its parameters are not those of its model")
-    try:
-        fit.tidy()
-    except AttributeError as error:
-        raise ValueError("an array is missing") from error
+    fit.tidy()  # fails if the arrays do not fit together
     return fit
-
-
-def _put(arrays: Arrays, name: str, value: Any) -> None:
-    if isinstance(value, tuple):
-        for field, part in value._asdict().items():  # type: ignore[attr-defined]
-            _put(arrays, f"{name}/{field}", part)
-    elif value is not None:
-        arrays[name] = np.asarray(value)
-
-
-def _get(arrays: Arrays, name: str, kind: Any) -> Any:
-    if name in arrays or not any(key.startswith(f"{name}/") for key in arrays):
-        return arrays.get(name)
-    return kind(*(_get(arrays, f"{name}/{field}", _RECORDS.get(field)) for field in kind._fields))

@@ -26,6 +26,20 @@ class Arrays(dict[str, np.ndarray]):
             {f"{folder}/{name}": np.asarray(value) for name in names if (value := getattr(source, name)) is not None}
         )
 
+    def put_record(self, name: str, value: Any) -> None:
+        """A named tuple of arrays, or of more named tuples."""
+        if isinstance(value, tuple):
+            for field, part in value._asdict().items():  # type: ignore[attr-defined]
+                self.put_record(f"{name}/{field}", part)
+        elif value is not None:
+            self[name] = np.asarray(value)
+
+    def record(self, name: str, kind: Any, inner: Mapping[str, Any]) -> Any:
+        """The inverse. `inner` has the classes of the fields that are records themselves."""
+        if name in self or not any(key.startswith(f"{name}/") for key in self):
+            return self.get(name)
+        return kind(*(self.record(f"{name}/{field}", inner.get(field), inner) for field in kind._fields))
+
     def within(self, folder: str, names: Iterable[str]) -> Any:
         return {name: self[f"{folder}/{name}"] for name in names if f"{folder}/{name}" in self}
 

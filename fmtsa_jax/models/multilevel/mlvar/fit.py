@@ -61,7 +61,7 @@ class MultilevelVARFit(MultilevelFit):
 
     def population_numbers(self, level: float) -> Numbers:
         (mean, sd), rest, means, between = self._units, others(len(self._units[0])), [], []
-        ratios = self._effect_units, sd[:, None] / sd[rest]
+        ratios = self.effect_units, sd[:, None] / sd[rest]
         for number, (stage, pattern) in enumerate(self._stages):
             for to, (values, root, entries, entry_root) in enumerate(zip(*stage.population, strict=True)):
                 units = ratios[number][to]
@@ -83,7 +83,7 @@ class MultilevelVARFit(MultilevelFit):
     def person_numbers(self, level: float) -> Numbers:
         people, units, (partials, errors) = (
             self.estimates.people,
-            self._effect_units[:, None],
+            self.effect_units[:, None],
             self.estimates.own_contemporaneous,
         )
         values = people.values * units + np.eye(1, units.shape[2]) * self._units[0][:, None, None]
@@ -104,7 +104,7 @@ class MultilevelVARFit(MultilevelFit):
         """The equations are fitted apart, so their draws are independent; so are those of the undirected edges."""
         found, size = self.estimates, len(self.model.variables)
         population = found.first.population
-        shared, units = population.errors(draws, seed), self._effect_units[:, None, 1:] ** (not standardised)
+        shared, units = population.errors(draws, seed), self.effect_units[:, None, 1:] ** (not standardised)
         if who is None:
             values, drawn = (
                 population.coefficients[:, None],
@@ -149,7 +149,7 @@ class MultilevelVARFit(MultilevelFit):
         return (0 * mean, np.ones_like(sd)) if self.model.scale else (mean, sd)
 
     @property
-    def _effect_units(self) -> Float[np.ndarray, "item 1+item"]:
+    def effect_units(self) -> Float[np.ndarray, "item 1+item"]:
         return self._units[1][:, None] / np.append(1, self._units[1])
 
 

@@ -1,0 +1,94 @@
+"""From flags to a diary and to the library's arguments."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import fmtsa_jax as fm
+from fmtsa_jax.cli import files
+from fmtsa_jax.cli.flags import DIARY_FLAGS, given, number_or_text
+from fmtsa_jax.data import reading
+from fmtsa_jax.errors import InputError
+
+
+def diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
+    source = arguments.file[0] if len(arguments.file) == 1 else arguments.file
+    joined = getattr(arguments, "join", [])
+    files.prepare(arguments.out, outputs, reading.files(source))
+    files.prepare(arguments.out, outputs, map(Path, joined[:1]))
+    if getattr(arguments, "save", None) is not None:
+        from fmtsa_jax.storage.archive import check_target
+
+        check_target(arguments.save)
+    options = given(arguments, DIARY_FLAGS)
+    if any("=" in code for code in options.get("missing", [])):
+        codes, options["missing"] = options["missing"], {}
+        for code in codes:
+            ((column, value),) = pairs("--missing, when it names a column,", [code]).items()
+            options["missing"].setdefault(column, []).append(value)
+    found = (
+        fm.Diary.from_wide(source, options.pop("wide"), **options) if "wide" in options else fm.Diary(source, **options)
+    )
+    if joined:
+        found = found.join(
+            joined[0],
+            person=joined[1],
+            missing=options["missing"] if isinstance(options.get("missing"), list) else None,
+        )
+    if "people" in arguments:
+        found = found.select(arguments.people)
+    for definition in getattr(arguments, "derive", []):
+        name, _, formula = definition.partition("=")
+        if not name.strip() or not formula or formula.startswith("=") or name.endswith(("<", ">", "!")):
+            raise InputError(f"--derive takes 'NAME = FORMULA', not {definition!r}.")
+        found = found.assign(**{name.strip(): formula})
+    if "daily" in arguments:
+        found = found.daily()
+    return found.detrend(arguments.detrend) if "detrend" in arguments else found
+
+
+def model_options(options: dict[str, Any]) -> dict[str, Any]:
+    if "fixed" in options:
+        options["fixed"] = pairs("--fixed", options["fixed"])
+    if rules := options.get("fill"):
+        options["fill"] = (
+            number_or_text(rules[0]) if len(rules) == 1 and "=" not in rules[0] else pairs("--fill", rules)
+        )
+    if "moderate" in options:
+        options["moderate"] = _per_moderator(options["moderate"], options.get("moderators", []))
+    return options
+
+
+def kinds(texts: list[str]) -> str | dict[str, dict[str, Any]]:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    found: dict[str, dict[str, Any]] = {}
+    for name, kind in pairs("--coefficients", texts).items():
+        equation, colon, term = name.partition(":")
+        if not colon:
+            raise InputError(f"--coefficients takes 'EQUATION: TERM=KIND', but {name!r} names no equation.")
+        points = [number_or_text(part) for part in str(kind).split(",")]
+        found.setdefault(equation.strip(), {})[term.strip()] = kind if points == [kind] else points
+    return found
+
+
+def _per_moderator(choices: list[str], moderators: list[str]) -> dict[str, list[str]]:
+    """A choice without a moderator's name in front holds for every moderator."""
+    if not moderators:
+        raise InputError("--moderate needs --moderators.")
+    named: dict[str, list[str]] = {name: [] for name in moderators}
+    for choice in choices:
+        owners = [name for name in moderators if choice.casefold().startswith(f"{name.casefold()}:")]
+        for name in owners or moderators:
+            named[name].append(choice[len(name) + 1 :] if owners else choice)
+    return {name: chosen for name, chosen in named.items() if chosen}
+
+
+def pairs(flag: str, texts: list[str]) -> dict[str, Any]:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise InputError(f"{flag} takes NAME=VALUE, not {wrong[0]!r}.")
+    return {name.strip(): number_or_text(value.strip()) for name, value in (text.rsplit("=", 1) for text in texts)}
+
+
+def factors(flag: str, texts: list[str]) -> dict[str, list[str]]:
+    return {name: [item.strip() for item in str(items).split(",")] for name, items in pairs(flag, texts).items()}

@@ -1,0 +1,1 @@
+"""Predicts a yes-or-no outcome from people's networks, and says honestly how well."""

@@ -1,0 +1,75 @@
+"""An outcome model's results in words and small tables."""
+
+from typing import TYPE_CHECKING
+
+from fmtsa_jax.text import Block, Heading, p_value
+
+if TYPE_CHECKING:
+    from fmtsa_jax.networks.outcome.fit import OutcomeFit
+
+_FORCE = "The author of expected force holds patents in this area, and withholds permission for commercial use."
+
+
+def description(fit: "OutcomeFit") -> str:
+    outcome, second = fit.validation.outcome, (fit.pipeline.block == 1).sum()
+    return (
+        f"Prediction of {fit.event} ({outcome.sum():,} of {len(outcome):,} people) from {len(fit.model.intake)} intake "
+        f"variables and {second} further predictors."
+    )
+
+
+def headline(fit: "OutcomeFit", level: float) -> str:
+    row = fit.glance(level).iloc[0]
+    verdict = "better than chance" if row["lower"] > 0.5 else "not clearly better than chance"
+    interval = f"{level:.0%} interval {row['lower']:.2f} to {row['upper']:.2f}"
+    return f"Cross-validated AUC {row['auc']:.2f} ({interval}): {verdict}."
+
+
+def sections(fit: "OutcomeFit", level: float) -> list[Block]:
+    scores = fit.glance(level).set_index("model").rename_axis(None)
+    flattered = scores.filter(like="in_sample").join(
+        fit.blocks().set_index("model")[["in_sample_r2", "in_sample_r2_change"]]
+    )
+    chosen = fit.tidy(level).query("model == 'network'").set_index("predictor").rename_axis(None)
+    shown = (
+        chosen[["estimate", "lasso", "selected_in_folds"]]
+        .round(2)
+        .assign(in_sample_p=chosen["in_sample_p"].map(p_value))
+    )
+    confusion = (
+        fit.confusion().set_axis(["predicted no", "predicted yes"]).set_axis(["observed no", "observed yes"], axis=1)
+    )
+    separated = "The selected predictors separate these people perfectly, so their coefficients' sizes mean nothing."
+    return [
+        Heading("Cross-validated: what to expect for new people"),
+        "An AUC of 0.5 is chance. A calibration slope below 1 means that the probabilities are too extreme.",
+        scores.loc[:, :"calibration_slope"].round(2),
+        "At a probability of one half:",
+        confusion.round(1),
+        Heading("In-sample: flattering"),
+        "Predictors were selected and scored on the same people, which makes even pure noise look good.",
+        flattered.round(2),
+        "Log odds per SD, and the share of training sets in which each predictor was selected:",
+        shown.fillna({"lasso": 0, "selected_in_folds": 1}).drop("intercept")
+        if len(shown) > 1
+        else "No predictor was selected.",
+        *[separated] * bool(chosen["in_sample_se"].isna().any()),
+        Heading("Data"),
+        *fit.notes,
+        *[_FORCE] * ("expected_force" in fit.model.measures),
+    ]
+
+
+def methods(fit: "OutcomeFit") -> str:
+    model, validation = fit.model, fit.validation
+    network = fit.network and (
+        f"{fit.network.methods()} From each person's temporal network we computed {', '.join(model.measures)}"
+        f"{', each relative to its mean over the nodes' * model.normalise}. "
+    )
+    return (
+        f"{network or ''}Gaps in intake variables were imputed by chained random forests. A random forest kept the "
+        f"{model.screen} most important further predictors. In each block, a bootstrap-ranking lasso (5 rankings of "
+        f"{model.bootstraps} samples) selected predictors for a logistic regression. Every step was repeated within "
+        f"stratified {validation.folds}-fold cross-validation ({len(validation.held_out)} repeats), in which held-out "
+        "people shaped neither the population network nor any scaling."
+    )
