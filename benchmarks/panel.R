@@ -4,11 +4,8 @@
 suppressMessages(library(lavaan))
 
 data <- read.csv(commandArgs(TRUE)[1])
-each <- function(template, waves) sapply(waves, function(t) gsub("S", t - 1, gsub("T", t, template)))
-syntax <- paste(collapse = "\n", c(
-  each("bx =~ 1*xT; by =~ 1*yT; wxT =~ 1*xT; wyT =~ 1*yT; xT ~ mx*1; yT ~ my*1", 1:6),
-  each("wxT ~ xx*wxS + xy*wyS; wyT ~ yx*wxS + yy*wyS; wxT ~~ a*wxT + b*wyT; wyT ~~ c*wyT", 2:6),
-  "wx1 ~~ wx1 + wy1; wy1 ~~ wy1; bx ~~ bx + by; by ~~ by"))
+source(file.path(dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE))), "riclpm.R"))
+syntax <- riclpm_syntax(6)
 results <- sapply(c(0, unique(data$set)), function(set) {
   wide <- reshape(data[data$set == set, c("id", "t", "x", "y")], direction = "wide", idvar = "id", timevar = "t", sep = "")
   seconds <- system.time({

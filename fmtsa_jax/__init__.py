@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from fmtsa_jax.reporting import report
     from fmtsa_jax.results import Fit, PanelFit, adjust, compare, pool, pool_estimates, pool_test
     from fmtsa_jax.storage import load, save
+    from fmtsa_jax.studies import Design, Power, Study, StudyResults, power
 
 __all__ = [
     "DSEM",
@@ -49,6 +50,7 @@ __all__ = [
     "CausalFit",
     "CausalModel",
     "DSEMFit",
+    "Design",
     "Diary",
     "DynamicFactor",
     "Fit",
@@ -63,7 +65,10 @@ __all__ = [
     "OutcomeModel",
     "PanelFit",
     "Parameter",
+    "Power",
     "StateSpaceModel",
+    "Study",
+    "StudyResults",
     "adjust",
     "centrality",
     "centrality_ranks",
@@ -82,6 +87,7 @@ __all__ = [
     "pool",
     "pool_estimates",
     "pool_test",
+    "power",
     "report",
     "save",
     "select_moderation",
@@ -122,6 +128,7 @@ _LAYERS = {
         "network",
         "stationarity",
     ],
+    "studies": ["Design", "Power", "Study", "StudyResults", "power"],
     "reporting": ["report"],
     "results": ["Fit", "PanelFit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
     "storage": ["load", "save"],

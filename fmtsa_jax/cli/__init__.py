@@ -12,6 +12,7 @@ from fmtsa_jax.errors import FitWarning, InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when the command ran, even if some people's fits failed, and 2 after a mistake."""
+    arguments = None
     try:
         arguments = build_parser().parse_args(argv)
         from fmtsa_jax.cli import commands  # after parsing, so that --help does not wait for pandas
@@ -25,7 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"fmtsa: {message}", file=sys.stderr)
             print(getattr(commands, arguments.command)(arguments))
     except (InputError, OSError) as error:
-        print(f"fmtsa: {as_flags(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        message = " ".join(str(error).splitlines())
+        in_file = getattr(arguments, "command", None) in ("study", "power")  # whose settings are no flags
+        print(f"fmtsa: {message if in_file else as_flags(message)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -98,6 +98,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_results(causal, flags.EFFECT_FLAGS)
 
+    for name, what in [("study", "run or resume a simulation study"), ("power", "find how much data an effect needs")]:
+        plan = commands.add_parser(name, help=f"{what}, from a TOML file")
+        plan.add_argument("file", type=Path)
+        plan.add_argument(
+            "--out", type=Path, required=name == "study", metavar="DIR", help="for the table and the figure"
+        )
+        plan.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+
     report = commands.add_parser("report", help="write the HTML report of a saved fit")
     report.add_argument("file", type=Path, help="from --save or fm.save")
     report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 import fmtsa_jax as fm
-from fmtsa_jax.cli import files, flags, inputs, outputs
+from fmtsa_jax.cli import files, flags, inputs, outputs, plans
 from fmtsa_jax.cli.flags import given
 from fmtsa_jax.cli.outputs import REPORT, RESULTS
 from fmtsa_jax.errors import InputError
@@ -15,6 +15,8 @@ _SCORES = "scores.csv"
 _MULTILEVEL_RESULTS = (*RESULTS, REPORT, "standardised.csv")
 _CENTRALITY_RESULTS = ("centrality.csv", "edges.csv")
 _GROUP_RESULTS = ("edges.csv", "tests.csv")
+_STUDY_RESULTS = ("summary.csv", "bias.png")
+_POWER_RESULTS = ("power.csv", "power.png")
 _PREDICTIONS = "predictions.csv"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
@@ -198,6 +200,34 @@ def _network(arguments: Namespace) -> Any:
     return {"mlvar": fm.MultilevelVAR, "dsem": fm.DSEM, "separate": fm.ModeratedVAR}[
         getattr(arguments, "network", "mlvar")
     ](arguments.variables)
+
+
+def study(arguments: Namespace) -> str:
+    planned = plans.call(fm.Study, plans.read(arguments.file), str(arguments.file))
+    files.prepare(arguments.out, _STUDY_RESULTS, [arguments.file])
+    with inputs.cluster(arguments.scheduler) as client:
+        results = planned.run(arguments.out, client=client)
+    text = results.summary() + outputs.write(arguments.out, _STUDY_RESULTS[:1], [results.tidy()])
+    if results.tidy()["bias"].notna().any():
+        first = results.tidy().dropna(subset="bias")["parameter"].iloc[0]
+        text += outputs.figure(fm.plot.study(results, parameter=first)[0, 0].figure, arguments.out / _STUDY_RESULTS[1])
+    return text
+
+
+def power(arguments: Namespace) -> str:
+    plan = plans.read(arguments.file)
+    if ("model" in plan) == ("pilot" in plan):
+        raise InputError(f"{arguments.file} needs either a [model], or a pilot that names a saved fit.")
+    plan["model_or_pilot"] = (
+        plan.pop("model") if "model" in plan else fm.load(arguments.file.parent / str(plan.pop("pilot")))
+    )
+    files.prepare(arguments.out, _POWER_RESULTS, [arguments.file])
+    with inputs.cluster(arguments.scheduler) as client:
+        found = plans.call(fm.power, plan | {"client": client}, str(arguments.file))
+    if arguments.out is None:
+        return found.summary()
+    text = found.summary() + outputs.write(arguments.out, _POWER_RESULTS[:1], [found.tidy()])
+    return text + outputs.figure(fm.plot.power(found).figure, arguments.out / _POWER_RESULTS[1])
 
 
 def report(arguments: Namespace) -> str:

@@ -1,6 +1,7 @@
 """From flags to a diary and to the library's arguments."""
 
 from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import fmtsa_jax as fm
 from fmtsa_jax.cli import files
 from fmtsa_jax.cli.flags import DIARY_FLAGS, given, number_or_text
 from fmtsa_jax.data import reading
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, require_extra
 
 
 def diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
@@ -45,6 +46,15 @@ def diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
     if "daily" in arguments:
         found = found.daily()
     return found.detrend(arguments.detrend) if "detrend" in arguments else found
+
+
+def cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    require_extra("cluster", "distributed", "--scheduler")
+    from distributed import Client
+
+    return Client(address)
 
 
 def model_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import fmtsa_jax as fm
 from fmtsa_jax.cli import files
 from fmtsa_jax.cli.flags import as_flags
 from fmtsa_jax.text import Summary
+from fmtsa_jax.writing import replacing
 
 RESULTS = ("estimates.csv", "fits.csv")
 REPORT = "report.html"
@@ -23,6 +24,12 @@ def deliver(fitted: Any, folder: Path | None, with_report: bool, intervals: dict
 
 def report(fitted: Any, folder: Path, intervals: dict[str, Any]) -> str:
     return f"\nThe report is {fm.report(fitted, folder / REPORT, **intervals)}"
+
+
+def figure(drawn: Any, path: Path) -> str:
+    with replacing(path) as draft:
+        drawn.savefig(draft, dpi=150)
+    return f"\nThe figure is {path}"
 
 
 def save(fitted: Any, arguments: Namespace) -> str:

@@ -51,15 +51,23 @@ def _draw(key: PRNGKeyArray, system: System, items: int) -> Path:
 
         return jax.vmap(one_lane, out_axes=1)(key) if start.mean.ndim > 1 else one_lane(key)
 
+    return driven(system, jax.vmap(noise_at)(jnp.arange(length + 1)), items)
+
+
+def driven(system: System, noise: Float[Array, "1+time width *lanes"], items: int) -> Path:
+    """The path that these standard normal numbers give: for the start, then for each row's states and errors."""
+    start, states = system.start, len(system.start.mean)
+
     def advance(state: Array, row: tuple[Occasion, Array]) -> tuple[Array, Path]:
         occasion, noise = row
         innovation = matvec(psd_factor(occasion.innovation_cov), noise[:states])
-        state = matvec(occasion.transition, state) + occasion.state_intercept + innovation
+        state = matvec(occasion.transition, state) + innovation
+        if occasion.state_intercept is not None:
+            state = state + occasion.state_intercept
         answers = item_mean(state, occasion, items)
         if occasion.error_cov is not None:
             answers = answers + matvec(psd_factor(occasion.error_cov), noise[states:])
         return state, Path(state, answers)
 
-    noise = jax.vmap(noise_at)(jnp.arange(length + 1))
     first = start.mean + matvec(psd_factor(start.cov), noise[0, :states])
     return jax.lax.scan(advance, first, (system.occasions, noise[1:]))[1]

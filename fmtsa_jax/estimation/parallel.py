@@ -5,16 +5,19 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_thread = threading.local()
+_thread, _blas_lock = threading.local(), threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def cores() -> int:
@@ -41,6 +44,7 @@ def map_chunks(
 
     with (
         progress_bar(progress if len(chunks) > 1 else None, sum(map(len, chunks))) as bar,
+        _one_blas_thread(),
         ThreadPoolExecutor(cores()) as pool,
     ):
         try:
@@ -68,6 +72,24 @@ def split(sizes: np.ndarray, most_size: int, most_count: int) -> list[np.ndarray
         chunks.append(np.arange(first, last))
         first = last
     return chunks
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Our threads use every core already, and BLAS's own would only spin beside them. The last to leave restores it."""
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if (limit := _blas_limits.pop()) and not _blas_limits:
+                limit.restore_original_limits()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @cache

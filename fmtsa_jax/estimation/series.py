@@ -48,12 +48,21 @@ class Ragged:
 
     def gram(self, values: Float[np.ndarray, "channel row"]) -> Float[np.ndarray, "group channel channel"]:
         """Sums of products within each group, by matrix products over blocks of rows."""
+        if len(self.counts) and self.counts.min() == self.counts.max() > 0:
+            stacked = values.reshape(len(values), len(self.counts), -1).swapaxes(0, 1)
+            return np.matmul(stacked, stacked.mT, dtype=float)
         size = max(64, len(values))
         blocks = Ragged(-(-self.counts // size))
         padded = np.zeros((blocks.counts.sum() * size, len(values)))
         padded[self.positions() + self.spread(blocks.starts * size)] = values.T
         stacked = padded.reshape(-1, size, len(values))
         return np.moveaxis(blocks.total(np.moveaxis(stacked.mT @ stacked, 0, -1)), -1, 0)
+
+    def stand_ins(self, values: Float[np.ndarray, "channel row"]) -> Float[np.ndarray, "group stand_in channel"]:
+        """As many made-up rows as there are channels, with the same sums of products to about 1e-11."""
+        gram = self.gram(values)
+        ridge = 1e-13 * np.trace(gram, axis1=1, axis2=2) + 1e-300
+        return np.linalg.cholesky(gram + ridge[:, None, None] * np.eye(len(values))).mT
 
     def moments(self, values: Float[np.ndarray, "... row"]) -> tuple[np.ndarray, np.ndarray]:
         """The mean and SD of the values that are not NaN; 0 where there are none."""

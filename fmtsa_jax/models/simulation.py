@@ -46,7 +46,7 @@ def simulate(
 
 
 def require_compliance(compliance: float) -> None:
-    if not 0 < compliance <= 1:
+    if not isinstance(compliance, Real) or not 0 < float(compliance) <= 1:
         raise InputError(f"compliance={compliance!r} must be above 0 and at most 1.")
 
 

@@ -13,6 +13,7 @@ from fmtsa_jax.plot.effects import coefficients, effect
 from fmtsa_jax.plot.networks import network
 from fmtsa_jax.plot.over_time import residuals, series
 from fmtsa_jax.plot.panel import paths
+from fmtsa_jax.plot.studies import power, study
 
 __all__ = [
     "centrality",
@@ -26,8 +27,10 @@ __all__ = [
     "network",
     "paths",
     "positivity",
+    "power",
     "residuals",
     "roc",
     "series",
     "step_response",
+    "study",
 ]

@@ -88,10 +88,11 @@ def _shrunk(
     large = np.flatnonzero(patterns.counts > rank + 1)
     if not len(large):
         return people, np.ones(len(people)), patterns
-    sizes, vectors = np.linalg.eigh(Ragged(patterns.counts[large]).gram(people[patterns.rows_of(large)].T))
-    needed = sizes > 1e-13 * sizes[:, -1:]
+    made_up = Ragged(patterns.counts[large]).stand_ins(people[patterns.rows_of(large)].T)
+    sizes = np.vecdot(made_up, made_up)
+    needed = sizes > 1e-11 * sizes.sum(1, keepdims=True)
     small = np.flatnonzero(patterns.spread(patterns.counts <= rank + 1))
-    columns = np.concatenate([people[small], vectors.mT[needed] * np.sqrt(sizes[needed])[:, None], 0 * vectors[:, 0]])
+    columns = np.concatenate([people[small], made_up[needed], 0 * made_up[:, 0]])
     owner = np.concatenate([patterns.owner()[small], large.repeat(needed.sum(1)), large])
     weights, order = (
         np.append(np.ones(len(owner) - len(large)), patterns.counts[large] - needed.sum(1)),

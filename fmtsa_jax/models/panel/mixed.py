@@ -100,8 +100,7 @@ def _condensed(
     placed = np.zeros((len(panels.counts), size + others.counts.max(), *sums.shape[1:]))
     counts, weights = np.zeros(placed.shape[:3]), np.zeros(placed.shape[:2])
     if len(whole):
-        sizes, vectors = np.linalg.eigh(alike.gram(sums[whole].reshape(-1, size).T))
-        placed[:, :size] = (vectors.mT * np.sqrt(np.maximum(sizes, 0))[..., None]).reshape(placed[:, :size].shape)
+        placed[:, :size] = alike.stand_ins(sums[whole].reshape(-1, size).T).reshape(placed[:, :size].shape)
         counts[:, :size], weights[:, 0] = sums[whole[0], :, 0, 0], alike.counts
     where = others.owner(), size + others.positions()
     placed[where], counts[where], weights[where] = sums[rest], sums[rest, :, 0, 0], 1

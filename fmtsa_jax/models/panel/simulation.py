@@ -1,51 +1,78 @@
 """Draws panels from given parameter values."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from fmtsa_jax import engine
 from fmtsa_jax.data import Diary
-from fmtsa_jax.engine import panel
+from fmtsa_jax.engine import panel, sampling
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device, draws
 from fmtsa_jax.models import simulation
+from fmtsa_jax.models.panel.data import MOST_WAVES
 from fmtsa_jax.models.panel.layout import PanelLabel
 from fmtsa_jax.results import tables
 
 if TYPE_CHECKING:
     from fmtsa_jax.models.panel.riclpm import RICLPM
 
+_LANES = 2048
+
 
 def simulate(
     options: "RICLPM", parameters: Mapping[str, float] | pd.DataFrame, design: Diary, compliance: float, seed: int
 ) -> Diary:
     design = simulation.with_places(design, options.variables, compliance)
+    seeds, waves = draws.person_seeds(design.grid.people, seed), int(np.ptp(design.grid.occasion)) + 1
+    noise = draws.Streams(draws.numbered(seeds, np.zeros(len(seeds), int))).draw(
+        "normal", 1, 1 + min(waves, MOST_WAVES), len(options.variables)
+    )
+    whole = drawn(options, parameters, design, np.moveaxis(noise, 0, -1))
+    return simulation.filled(
+        design, options.variables, np.stack([whole.numbers(name) for name in options.variables]), (), seeds, compliance
+    )
+
+
+def drawn(
+    options: "RICLPM",
+    parameters: Mapping[str, float] | pd.DataFrame,
+    design: Diary,
+    noise: Float[np.ndarray, "1+wave item person"],
+) -> Diary:
+    """`noise` is standard normal: for the random intercepts, then for each wave."""
     data, grid = options.panel(design), design.grid
-    model, seeds = options.bind(data.structure), draws.person_seeds(grid.people, seed)
+    model, (items, _, length) = options.bind(data.structure), data.answers.shape
     if isinstance(parameters, pd.DataFrame):
         named = tables.named_estimates(parameters, PanelLabel)
         if parameters["estimate"].isna().any():
             raise InputError("The table of parameters has missing estimates.")
         parameters = {name: value for name, value in named.items() if (model.table.source[model.rows(name)] >= 0).all()}
-    groups = model.waves(simulation.named_values(model, parameters))
-    waves = (np.stack(parts, -1)[..., data.group] for parts in zip(*groups, strict=True))
-    covariates = np.broadcast_to(data.covariates, (len(data.covariates), *data.answers.shape[1:]))
-    drawn = device.call(
-        _draw, (), seeds[data.kept], np.insert(covariates, 0, 1, axis=0).transpose(2, 0, 1), *waves
-    ).transpose(1, 2, 0)
-    if not np.isfinite(drawn).all():
-        raise InputError("These values cannot generate data: a covariance matrix is not positive semidefinite.")
-    whole = np.full((len(drawn), len(grid.people), drawn.shape[2] + 1), np.nan)
-    whole[:, data.kept, :-1] = np.where(np.isnan(data.answers), np.nan, drawn)
-    answers = whole[:, grid.person, np.clip(grid.occasion - data.structure.waves[0], -1, drawn.shape[2])]
-    return simulation.filled(design, options.variables, answers, (), seeds, compliance)
+    whole, covariates = (
+        np.full((items, len(grid.people), length + 1), np.nan),
+        np.insert(data.covariates[..., 0], 0, 1, axis=0),
+    )
+    for group, waves in enumerate(model.waves(simulation.named_values(model, parameters)[:, None])):
+        members = np.flatnonzero(data.group == group)
+        for part in np.split(members, range(_LANES, len(members), _LANES)):
+            lanes = np.resize(part, _LANES)
+            values = device.call(
+                _draw, (), waves, covariates[:, lanes], noise[: 1 + length].take(data.kept[lanes], axis=2)
+            )
+            if not np.isfinite(values).all():
+                raise InputError("These values cannot generate data: a covariance matrix is not positive semidefinite.")
+            whole[:, data.kept[part], :-1] = values[:, : len(part)] + 0 * data.answers[:, part]
+    cells = grid.person * (length + 1) + np.clip(grid.occasion - data.structure.waves[0], -1, length)
+    return design.with_numbers(dict(zip(options.variables, whole.reshape(items, -1).take(cells, axis=1), strict=True)))
 
 
-def _draw(seeds: Array, design: Array, *waves: Any) -> Array:
-    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
-    return engine.simulate(keys, panel.system(panel.Waves(*waves), design), len(design)).answers
+def _draw(waves: panel.Waves, design: Array, noise: Array) -> Float[Array, "item lane wave"]:
+    # The start draws only the random intercepts, and the waves only the within-person parts.
+    first = (jnp.arange(len(noise)) == 0)[:, None, None]
+    system = panel.system(waves, jnp.broadcast_to(design, (len(waves.mean), *design.shape)))
+    return sampling.driven(
+        system, jnp.concatenate([noise * ~first, noise * first], 1), noise.shape[1]
+    ).answers.transpose(1, 2, 0)

@@ -69,7 +69,8 @@ def methods(fit: "OutcomeFit") -> str:
     return (
         f"{network or ''}Gaps in intake variables were imputed by chained random forests. A random forest kept the "
         f"{model.screen} most important further predictors. In each block, a bootstrap-ranking lasso (5 rankings of "
-        f"{model.bootstraps} samples) selected predictors for a logistic regression. Every step was repeated within "
-        f"stratified {validation.folds}-fold cross-validation ({len(validation.held_out)} repeats), in which held-out "
-        "people shaped neither the population network nor any scaling."
+        f"{model.bootstraps} samples) selected predictors for a logistic regression; new people were predicted under "
+        "a standard normal prior on its coefficients. Every step was repeated within stratified "
+        f"{validation.folds}-fold cross-validation ({len(validation.held_out)} repeats), in which held-out people "
+        "shaped neither the population network nor any scaling."
     )

@@ -31,17 +31,20 @@ def simulate(
 ) -> Diary:
     variables = (*options.items, *options.covariates)
     design = simulation.with_places(design, variables, compliance)
-    people = People.of(options, design)
-    sample, scales = people.sample, people.scales()
-    scales = scales._replace(answer_centre=0 * scales.answer_centre, answer_scale=np.ones_like(scales.answer_scale))
-    model, seeds = (
-        BoundDSEM(options, sample.moderators, people.codings, scales),
-        draws.person_seeds(sample.people, seed),
-    )
+    model, people = bind(options, design)
+    sample, seeds = people.sample, draws.person_seeds(people.sample.people, seed)
     if np.isnan(people.predictors).any() or np.isnan(sample.series.covariates).any():
         raise InputError("Everyone in the design needs a value of each moderator and predictor.")
     answers = draw(model, population_values(model, parameters), sample.series, people.predictors, seeds)
     return simulation.filled(design, variables, answers, [one.column for one in sample.moderators], seeds, compliance)
+
+
+def bind(options: "DSEM", design: Diary) -> tuple[BoundDSEM, People]:
+    """With the answers in the units of the parameters."""
+    people = People.of(options, design)
+    scales = people.scales()
+    scales = scales._replace(answer_centre=0 * scales.answer_centre, answer_scale=np.ones_like(scales.answer_scale))
+    return BoundDSEM(options, people.sample.moderators, people.codings, scales), people
 
 
 def population_values(model: BoundDSEM, parameters: Mapping[str, float] | pd.DataFrame) -> Float[np.ndarray, "row"]:

@@ -1,0 +1,74 @@
+"""Runs tiles: on this machine's threads, or on a Dask cluster."""
+
+import itertools
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fmtsa_jax.errors import FitWarning
+from fmtsa_jax.estimation import parallel
+from fmtsa_jax.studies import estimating, generating
+
+# Enough to keep a large cluster busy, and few enough for its scheduler.
+_MOST_PENDING = 2000
+
+
+class Tile(NamedTuple):
+    """Some replications of one condition, with all that is needed to run them anywhere."""
+
+    model: generating.Generating
+    estimators: Sequence[estimating.Estimator]
+    cell: generating.Cell
+    truth: Mapping[str, float]
+    level: float
+    condition: int
+    first: int
+    size: int
+
+
+def run_tile(tile: Tile) -> list[estimating.Found]:
+    with np.errstate(all="ignore"):
+        diary = generating.draw(tile.model, tile.cell, tile.first, tile.size)
+        return [
+            estimating.estimate(one, diary, tile.cell.design.people, tile.truth, tile.level) for one in tile.estimators
+        ]
+
+
+def run_tiles(tiles: Sequence[Tile], client: Any) -> Iterator[tuple[Tile, list[estimating.Found]]]:
+    """In any order."""
+    if client is None:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # failures are in the table
+            for index, found in parallel.map_chunks(
+                lambda index: run_tile(tiles[index[0]]), list(np.arange(len(tiles))[:, None])
+            ):
+                yield tiles[index[0]], found
+        return
+    from distributed import as_completed
+
+    waiting, pending, owners = iter(tiles), as_completed(loop=client.loop), {}
+
+    def submit(count: int) -> None:
+        for tile in itertools.islice(waiting, count):
+            # Inside a closure, as Dask would take the tile's tuples apart.
+            future = client.submit(_remote(tile), key=f"fmtsa-tile-{uuid.uuid4().hex}")
+            owners[future] = tile
+            pending.add(future)
+
+    try:
+        submit(_MOST_PENDING)
+        for future in pending:
+            yield owners.pop(future), future.result()
+            submit(1)
+    finally:
+        client.cancel(list(owners))
+
+
+def _remote(tile: Tile) -> Any:
+    def run() -> list[estimating.Found]:
+        warnings.simplefilter("ignore", FitWarning)
+        return run_tile(tile)
+
+    return run

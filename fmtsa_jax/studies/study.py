@@ -1,0 +1,180 @@
+"""The public `Study`."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.data import columns
+from fmtsa_jax.errors import InputError, require_count
+from fmtsa_jax.estimation import parallel, wald
+from fmtsa_jax.models import RICLPM, LaggedMLM
+from fmtsa_jax.models.naming import as_names
+from fmtsa_jax.studies import estimating, generating
+from fmtsa_jax.studies.design import Design
+from fmtsa_jax.studies.folder import Folder, fingerprint
+from fmtsa_jax.studies.results import Outcome, StudyResults
+from fmtsa_jax.studies.running import Tile, run_tiles
+
+MOST_CONDITIONS, MOST_ESTIMATES = 100_000, 200_000_000
+# Replications in a tile depend on the study alone, never on the machine, so that every split gives the same numbers.
+_PANEL_ROWS, _SERIES_ROWS, _MOST_IN_BATCH, _ONE_BY_ONE = 2**19, 2**17, 500, 10
+_DESIGN_FIELDS = {field.name for field in fields(Design)} - {"moderators"}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Draws data from `model` under each condition, and fits them with each estimator.
+
+    Args:
+        parameters: True values by name, as `model.simulate` takes them; or a function from a condition to those.
+        conditions: A dict of lists, which are crossed; or a list of dicts. A key is a field of the design, a
+            parameter's name or, if `parameters` is a function, anything else.
+        estimators: By name: models, or functions from a `Diary` to `{parameter: (estimate, standard error)}`.
+            The default is `model`. A model of single series is pooled if the design has several people.
+        targets: The parameters or blocks to keep; by default all.
+    """
+
+    model: generating.Generating
+    parameters: Mapping[str, float] | Callable[[dict[str, Any]], Mapping[str, float]]
+    design: Design
+    _: KW_ONLY
+    conditions: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
+    estimators: Mapping[str, estimating.Estimator] | None = None
+    targets: Sequence[str] = ()
+    replications: int = 500
+    level: float = 0.95
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, generating.Generating):
+            raise InputError(
+                f"A {type(self.model).__name__} cannot generate data. Give a model, such as fm.ModeratedVAR(...)."
+            )
+        if not isinstance(self.design, Design) or not (
+            isinstance(self.parameters, Mapping) or callable(self.parameters)
+        ):
+            raise InputError("A study takes a model, a dict of its true values, and an fm.Design.")
+        if self.estimators is None:
+            object.__setattr__(self, "estimators", {type(self.model).__name__: self.model})
+        if (
+            not isinstance(self.estimators, Mapping)
+            or not self.estimators
+            or not all(
+                isinstance(one, generating.Generating | LaggedMLM) or callable(one) for one in self.estimators.values()
+            )
+        ):
+            raise InputError("estimators= takes a dict of models or functions, by name.")
+        object.__setattr__(self, "targets", as_names(self.targets))
+        require_count("replications", self.replications, 2, 1_000_000)
+        require_count("seed", self.seed, 0, 2**63)
+        wald.critical_value(self.level)
+
+    def run(
+        self, out: str | os.PathLike[str] | None = None, *, client: Any = None, progress: bool = True
+    ) -> StudyResults:
+        """Uses all cores and JAX devices, or a Dask `client`.
+
+        Args:
+            out: A folder that gets the results as they come. Running the same study into it again resumes it.
+        """
+        conditions, estimators = self._conditions(), dict(self.estimators or {})
+        tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()))
+        identity = (
+            self.model,
+            list(estimators.items()),
+            self.level,
+            [(one.cell, one.truth, one.first, one.size) for one in tiles],
+        )
+        folder = None if out is None else Folder(Path(out), identity)
+        done = {
+            (one.condition, one.first): found
+            for one in tiles
+            if folder and (found := folder.read(one.condition, one.first))
+        }
+        waiting = [one for one in tiles if (one.condition, one.first) not in done]
+        with parallel.progress_bar(
+            "Simulating" if progress else None, sum(one.size for one in waiting), "replication"
+        ) as bar:
+            for tile, found in run_tiles(waiting, client):
+                for name in (name for name, one in zip(estimators, found, strict=True) if not one.names):
+                    raise InputError(f"The estimator {name!r} has none of the parameters {list(tile.truth)[:6]}.")
+                if folder is not None:
+                    folder.write(tile.condition, tile.first, found)
+                done[tile.condition, tile.first] = found
+                bar.update(tile.size)
+        outcomes = []
+        for number, group in itertools.groupby(tiles, lambda one: one.condition):
+            own = list(group)
+            for name, parts in zip(
+                estimators, zip(*(done.pop((number, one.first)) for one in own), strict=True), strict=True
+            ):
+                outcomes.append(Outcome(number, name, own[0].truth, _concatenated(parts)))
+        return StudyResults(pd.DataFrame(conditions), outcomes, self.level)
+
+    def _conditions(self) -> list[dict[str, Any]]:
+        if not isinstance(self.conditions, Mapping):
+            given = self.conditions.to_dict("records") if isinstance(self.conditions, pd.DataFrame) else self.conditions
+            require_count("conditions", len(given), 0, MOST_CONDITIONS)
+            return [dict(one) for one in given] or [{}]
+        levels = [columns.as_list(own) for own in self.conditions.values()]
+        require_count("conditions", math.prod(map(len, levels)), 1, MOST_CONDITIONS)
+        return [dict(zip(self.conditions, values, strict=True)) for values in itertools.product(*levels)]
+
+    def _cell(self, condition: dict[str, Any]) -> generating.Cell:
+        design = replace(self.design, **{name: value for name, value in condition.items() if name in _DESIGN_FIELDS})
+        if callable(self.parameters):
+            parameters = dict(self.parameters(dict(condition)))
+        else:
+            parameters = {name: value for name, value in self.parameters.items() if name not in condition}
+            parameters |= {name: value for name, value in condition.items() if name not in _DESIGN_FIELDS}
+        return generating.Cell(design, parameters, int(fingerprint((self.seed, condition))[:15], 16))
+
+    def _tiles(self, cells: Sequence[generating.Cell], estimators: list[estimating.Estimator]) -> list[Tile]:
+        """Draws a little of every condition first, so that a mistake in the last one does not cost the run."""
+        tiles: list[Tile] = []
+        for number, cell in enumerate(cells):
+            design = cell.design
+            trial = cell._replace(design=replace(design, people=min(design.people, 30), compliance=1, dropout=0))
+            truth = generating.truth(
+                self.model, cell, generating.draw(self.model, trial, 0, -(-30 // design.people)), self.targets
+            )
+            require_count(
+                "estimates to keep", len(cells) * self.replications * len(truth) * len(estimators), 1, MOST_ESTIMATES
+            )
+            rows = _PANEL_ROWS if isinstance(self.model, RICLPM) else _SERIES_ROWS
+            most = (
+                _MOST_IN_BATCH
+                if all(estimating.in_one_batch(one, design.people) for one in estimators)
+                else _ONE_BY_ONE
+            )
+            count = -(-self.replications // int(np.clip(rows // (design.people * design.length), 1, most)))
+            firsts = (np.arange(count + 1) * self.replications // count).tolist()
+            tiles += [
+                Tile(self.model, estimators, cell, truth, self.level, number, first, end - first)
+                for first, end in itertools.pairwise(firsts)
+            ]
+        return tiles
+
+
+def _concatenated(parts: Sequence[estimating.Found]) -> estimating.Found:
+    """A tile lacks a parameter if nobody in it answered at some wave."""
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    numbers = [
+        np.pad(part.numbers, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)[
+            ..., [part.names.index(name) if name in part.names else -1 for name in names]
+        ]
+        for part in parts
+    ]
+    return estimating.Found(
+        names,
+        np.concatenate(numbers, 1),
+        np.concatenate([part.status for part in parts]),
+        next((part.message for part in parts if part.message), ""),
+    )
