@@ -94,7 +94,7 @@ def our_loglik(fit):
     def loglik(people):
         vectors = people @ np.eye(within.dynamics.size)[within.positions]
         fixed = jax.lax.stop_gradient(vectors)
-        results = tiles.loglik_and_gradient(*static, rows, fixed, *map(jnp.asarray, lanes))
+        results = tiles.loglik_and_gradient(*static, jnp.asarray(rows.array), fixed, *map(jnp.asarray, lanes))
         return results[:, 0].sum() + ((vectors - fixed) * results[:, 1:]).sum()
 
     return loglik

@@ -8,6 +8,7 @@ from fmtsa_jax.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from fmtsa_jax import engine, plot
     from fmtsa_jax.data import Diary
+    from fmtsa_jax.estimation.caching import enable_cache
     from fmtsa_jax.models import (
         DSEM,
         RICLPM,
@@ -76,6 +77,7 @@ __all__ = [
     "compare_cross_lagged",
     "compare_groups",
     "edges",
+    "enable_cache",
     "engine",
     "example_diary",
     "fill_sensitivity",
@@ -129,6 +131,7 @@ _LAYERS = {
         "stationarity",
     ],
     "studies": ["Design", "Power", "Study", "StudyResults", "power"],
+    "estimation.caching": ["enable_cache"],
     "reporting": ["report"],
     "results": ["Fit", "PanelFit", "adjust", "compare", "pool", "pool_estimates", "pool_test"],
     "storage": ["load", "save"],

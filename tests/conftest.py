@@ -6,6 +6,12 @@ import pytest
 import fmtsa_jax as fm
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The command must not write to the user's."""
+    os.environ["FMTSA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("FMTSA_REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -4,7 +4,9 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
+import fmtsa_jax as fm
 from fmtsa_jax.cli.arguments import build_parser
 from fmtsa_jax.cli.flags import as_flags
 from fmtsa_jax.errors import FitWarning, InputError
@@ -17,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser().parse_args(argv)
         from fmtsa_jax.cli import commands  # after parsing, so that --help does not wait for pandas
 
+        if arguments.command != "describe":
+            with suppress(OSError):  # without a cache it is only slower
+                fm.enable_cache()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():

@@ -27,6 +27,8 @@ def build_parser() -> argparse.ArgumentParser:
         help="for the tables and the report (default fmtsa-demo)",
     )
 
+    commands.add_parser("info", help="show the versions, the devices and the cache in use")
+
     describe = commands.add_parser("describe", help="summarise a diary and what was done to it")
     _add_diary(describe)
     describe.add_argument(

@@ -1,6 +1,9 @@
 """What each subcommand does. Each returns the text to print."""
 
+import platform
 from argparse import Namespace
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import fmtsa_jax as fm
@@ -17,6 +20,7 @@ _CENTRALITY_RESULTS = ("centrality.csv", "edges.csv")
 _GROUP_RESULTS = ("edges.csv", "tests.csv")
 _STUDY_RESULTS = ("summary.csv", "bias.png")
 _POWER_RESULTS = ("power.csv", "power.png")
+_EXTRAS = {"formats": "openpyxl", "bayes": "blackjax", "networks": "sklearn", "cluster": "distributed"}
 _PREDICTIONS = "predictions.csv"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
@@ -31,6 +35,21 @@ def demo(arguments: Namespace) -> str:
         "by 0.25 and raises the innovation variance of down by 35. It changes nothing else."
     )
     return f"{introduction}\n\n{outputs.deliver(fitted, arguments.out, True, {})}"
+
+
+def info(_: Namespace) -> str:
+    from fmtsa_jax.estimation import caching, device, parallel
+
+    found = {name: name if find_spec(module) else f"{name} (not installed)" for name, module in _EXTRAS.items()}
+    lines = {
+        "Versions": f"Python {platform.python_version()}, "
+        + ", ".join(f"{name} {version(name)}" for name in ("fmtsa_jax", "jax", "numpy", "pandas")),
+        "Devices": ", ".join(f"{one.platform}:{one.id} ({one.device_kind})" for one in device.devices()),
+        "Threads": parallel.cores(),
+        "Cache": caching.default_folder() or "off",
+        "Extras": ", ".join(found.values()),
+    }
+    return "\n".join(f"{name:9} {value}" for name, value in lines.items())
 
 
 def describe(arguments: Namespace) -> str:

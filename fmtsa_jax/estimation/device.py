@@ -1,11 +1,13 @@
-"""Sizes and compiler settings for the device that JAX uses."""
+"""Runs compiled functions on JAX's devices, with the sizes and compiler settings that suit them."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 
 class Budget(NamedTuple):
@@ -33,7 +35,13 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-_compiling = threading.Lock()
+_compiling, _choosing = threading.Lock(), threading.Lock()
+_busy: Counter[Any] = Counter()
+
+
+@cache
+def devices() -> list[Any]:
+    return jax.local_devices()
 
 
 @cache
@@ -52,25 +60,48 @@ def round_up(size: int, least: int, factor: int = 4) -> int:
     return least
 
 
+class Resident:
+    """An array that many calls need. It travels to each device once."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self._copies: dict[Any, jax.Array] = {}
+
+    def on(self, device: Any) -> jax.Array:
+        if device not in self._copies:
+            self._copies[device] = jax.device_put(self.array, device)
+        return self._copies[device]
+
+
 def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) -> Any:
-    """Runs `function(*static, *arrays)`, compiled, in double precision whatever JAX's global flag says."""
+    """Runs `function(*static, *arrays)`, compiled, in double precision whatever JAX's global flag says.
+
+    It goes to the device that has the fewest calls under way, so threads spread over all devices.
+    """
     leaves, tree = jax.tree.flatten(arrays)
-    with jax.enable_x64(True):
-        with _compiling:  # or every thread would compile its own copy
-            compiled = _compile(function, static, tree, tuple((array.shape, array.dtype) for array in leaves))
-        return jax.device_get(compiled(*arrays))
+    with _choosing:
+        device = min(devices(), key=_busy.__getitem__)
+        _busy[device] += 1
+    try:
+        with jax.enable_x64(True):
+            with _compiling:  # or every thread would compile its own copy
+                compiled = _compile(
+                    function, static, tree, tuple((array.shape, array.dtype) for array in leaves), device
+                )
+            placed = [array.on(device) if isinstance(array, Resident) else array for array in leaves]
+            return jax.tree.map(np.asarray, compiled(*tree.unflatten(placed)))
+    finally:
+        with _choosing:
+            _busy[device] -= 1
 
 
-def put(array: Any) -> jax.Array:
-    with jax.enable_x64(True):
-        return jax.device_put(array)
-
-
-@lru_cache(maxsize=128)
-def _compile(function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...]) -> Any:
-    lowered = jax.jit(partial(function, *static)).lower(
-        *tree.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes])
-    )
+@lru_cache(maxsize=256)
+def _compile(
+    function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], device: Any
+) -> Any:
+    place = jax.sharding.SingleDeviceSharding(device)
+    arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
+    lowered = jax.jit(partial(function, *static)).lower(*arguments)
     try:
         return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
     except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface

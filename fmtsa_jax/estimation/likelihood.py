@@ -27,7 +27,7 @@ class Likelihood:
         channels, length = len(series.answers) + len(series.covariates), len(series.begins)
         rows = np.zeros((channels, device.round_up(length, budget.rows)))
         rows[:, :length] = np.concatenate([series.answers, series.covariates])
-        self._rows = device.put(rows)
+        self._rows = device.Resident(rows)
 
         self._longest = device.round_up(pieces.length.max(initial=1), 2 * segments.SEGMENT_ROWS)
         self._lanes = device.round_up(self._people.counts.max(), budget.lanes)

@@ -13,6 +13,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from fmtsa_jax.estimation import device
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -21,7 +23,10 @@ _blas_limits: list[Any] = []
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many threads to run: one for each core, and at least one for each device."""
+    return max(
+        len(device.devices()), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
 
 def progress_bar(title: str | None, total: int | None, unit: str = "fit") -> tqdm:
