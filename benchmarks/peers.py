@@ -85,6 +85,15 @@ def textbook_jax(answers, moderator):
         return jax.device_get(_textbook_batch(starts, answers, moderator))
 
 
+def textbook_seconds(answers, moderator):
+    """Without compilation."""
+    starts = np.stack(list(map(least_squares, answers, moderator)))
+    with jax.enable_x64(True):
+        compiled, begun = _textbook_batch.lower(starts, answers, moderator).compile(), time.perf_counter()
+        jax.block_until_ready(compiled(starts, answers, moderator))
+    return time.perf_counter() - begun
+
+
 class _Moderated(MLEModel):
     def __init__(self, answers, moderator):
         super().__init__(answers, k_states=answers.shape[1])

@@ -1,11 +1,12 @@
 """Times the headline fit beside its peers, in one run. Usage: python benchmarks/speed.py [--people 1000]"""
 
 import argparse
-import resource
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,16 @@ def against_peers(people, items):
             workload.long_frame(answers[person, None], moderator[person, None]).to_csv(file, index=False)
         command = [sys.executable, "-m", "fmtsa_jax", "fit", files[0], "--occasion", "t", "--moderators", "x"]
         command += ["--variables", *workload.names(items), "--out", Path(folder, "results")]
-        whole = seconds(lambda: subprocess.run(command, check=True, capture_output=True))[0]
-        print(f"The command for one person, nothing cached: {whole:.2f} s")
+        cold, again = (
+            seconds(
+                partial(
+                    subprocess.run, command, check=True, capture_output=True, env=os.environ | {"FMTSA_CACHE": cache}
+                ),
+                5,
+            )[0]
+            for cache in ("", folder)
+        )
+        print(f"The command for one person, with its report: {cold:.2f} s without a cache, {again:.2f} s with")
         if not peers.has_openmx():
             print("OpenMx is not installed.")
             return
@@ -67,21 +76,13 @@ def against_peers(people, items):
         report(
             "OpenMx", np.mean(run), (abs(means - estimates[: len(files), :items]) / errors[: len(files), :items]).max()
         )
-        print(f"OpenMx's whole process: {np.median(process):.2f} s; ours takes {whole / np.median(process):.0%} of it")
-
-
-def memory(people, items):
-    task = fitter(*workload.headline(people, items=items))
-    begun = time.perf_counter()
-    converged = task().glance()["status"].eq("converged").sum()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{converged} of {people} converged in {time.perf_counter() - begun:.1f} s, cold; peak {peak / 1e9:.2f} GB")
+        whole = np.median(process)
+        print(f"OpenMx's whole process: {whole:.2f} s; ours takes {cold / whole:.0%} and {again / whole:.0%} of it")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=1000)
     parser.add_argument("--variables", type=int, default=2)
-    parser.add_argument("--memory", action="store_true", help="fit once and report the process's peak memory")
     arguments = parser.parse_args()
-    (memory if arguments.memory else against_peers)(arguments.people, arguments.variables)
+    against_peers(arguments.people, arguments.variables)

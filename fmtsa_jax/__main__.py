@@ -1,3 +1,3 @@
-from fmtsa_jax.cli import main
+from fmtsa_jax.cli import run
 
-raise SystemExit(main())
+run()

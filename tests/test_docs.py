@@ -1,6 +1,7 @@
 """The manual's examples and the notebooks run."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -25,9 +26,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fm.example_diary(people=6, days=30).to_frame().dropna().to_csv("ema.csv", index=False)
     names = {}
-    for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+    for language, code in re.findall(r"```(python|console|toml)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
+        elif language == "toml":  # its first line names the file
+            Path(code.split()[1]).write_text(code)
         else:
             for command in re.findall(r"^\$ fmtsa (.*)", code, re.MULTILINE):
                 assert main(shlex.split(command)) == 0, command
@@ -39,3 +42,8 @@ def test_notebook_runs(path, tmp_path):
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         assert sum("image/png" in output.get("data", {}) for output in cell.outputs) == cell.source.count("fm.plot.")
     assert any("text/html" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+def test_the_api_page_is_current():
+    page = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "run: python docs/make_api.py"

@@ -1,10 +1,12 @@
 """The `fmtsa` command: arguments in, library calls, files out."""
 
+import gc
 import io
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli.arguments import build_parser
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from fmtsa_jax.cli import commands  # after parsing, so that --help does not wait for pandas
 
         if arguments.command != "describe":
-            with suppress(OSError):  # without a cache it is only slower
+            with suppress(OSError, InputError):  # without a cache it is only slower
                 fm.enable_cache()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -38,3 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def run() -> NoReturn:
+    """The process's entry. Imports make a million lasting objects, which the collector would scan again and again."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

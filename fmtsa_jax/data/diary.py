@@ -133,14 +133,6 @@ class Diary:
             joining.read_people(source, person, missing, _file_options(file), notes), notes, check_codes
         )
 
-    @classmethod
-    def assemble(
-        cls, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
-    ) -> Self:
-        diary = cls.__new__(cls)
-        diary._set(gridded, notes, check_codes, spoilt)
-        return diary
-
     def _set(
         self, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
     ) -> None:
@@ -232,6 +224,14 @@ class Diary:
         return f"<Diary: {people}, {count(int(self.present.sum()), 'row')} on a grid of {len(self.grid):,} occasions>"
 
     # What follows serves the models.
+
+    @classmethod
+    def assemble(
+        cls, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
+    ) -> Self:
+        diary = cls.__new__(cls)
+        diary._set(gridded, notes, check_codes, spoilt)
+        return diary
 
     @property
     def present(self) -> Bool[np.ndarray, "row"]:

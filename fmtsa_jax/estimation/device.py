@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fmtsa_jax.estimation import caching
+
 
 class Budget(NamedTuple):
     """Limits that keep memory independent of the number of people.
@@ -89,7 +91,7 @@ def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) ->
                     function, static, tree, tuple((array.shape, array.dtype) for array in leaves), device
                 )
             placed = [array.on(device) if isinstance(array, Resident) else array for array in leaves]
-            return jax.tree.map(np.asarray, compiled(*tree.unflatten(placed)))
+            return jax.tree.map(np.asarray, compiled(*jax.tree.unflatten(tree, placed)))
     finally:
         with _choosing:
             _busy[device] -= 1
@@ -99,10 +101,14 @@ def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) ->
 def _compile(
     function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], device: Any
 ) -> Any:
-    place = jax.sharding.SingleDeviceSharding(device)
-    arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
-    lowered = jax.jit(partial(function, *static)).lower(*arguments)
-    try:
-        return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
-    except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
-        return lowered.compile()
+    def build() -> tuple[Any, bool]:
+        place = jax.sharding.SingleDeviceSharding(device)
+        arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
+        lowered = jax.jit(partial(function, *static)).lower(*arguments)
+        try:
+            compiled = lowered.compile(_CPU_OPTIONS if on_cpu() else None)
+        except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
+            compiled = lowered.compile()
+        return compiled, "lapack_" in lowered.as_text()
+
+    return caching.cached(build, (function, *static, tree, shapes), device)

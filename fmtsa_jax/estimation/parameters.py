@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmtsa_jax.errors import InputError
+
 
 class Label(NamedTuple):
     """What a number is. Without a moderator it is a base value; with one, that moderator's slope."""
@@ -73,6 +75,10 @@ class ParameterTable:
     @cached_property
     def selector(self) -> Float[np.ndarray, "row free"]:
         return (self.source[:, None] == np.arange(len(self.leaders))).astype(float)
+
+    def require_free(self, beyond: int = 0) -> None:
+        if len(self.leaders) <= beyond:
+            raise InputError("The model has no free parameter to estimate.")
 
     def lies_within(self, other: "ParameterTable", key: Callable[[Label], Hashable]) -> bool:
         """Whether `other` can take every set of values that this table can. Rows match by `key`; absent ones are 0."""

@@ -55,6 +55,8 @@ class SeriesModel(ModeratedOptions, ABC):
         """
         return simulation.simulate(self.generating(), parameters, design, compliance, seed)
 
+    # What follows serves the layers above.
+
     def bind(self, diary: Diary) -> tuple[Model, Sample]:
         """The model and the data as the estimation layer takes them."""
         encoded = encode(require_diary(diary), self.moderators, self.categorical, self.fill, self.center)

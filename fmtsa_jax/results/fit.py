@@ -52,16 +52,6 @@ class Fit:
     def __post_init__(self) -> None:
         self.estimates.freeze()
 
-    @classmethod
-    def of_imputations(cls, model: Model, sample: Sample, imputations: Sequence[Imputation], pooled: bool) -> Self:
-        return cls(
-            model,
-            sample,
-            rubin.combine_estimates(model.table, [one.estimates for one in imputations]),
-            pooled,
-            tuple(imputations),
-        )
-
     def tidy(
         self, ci: str = "wald", level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0
     ) -> pd.DataFrame:
@@ -160,6 +150,16 @@ class Fit:
         return self.summary()._repr_html_()
 
     # What follows serves the layers above.
+
+    @classmethod
+    def of_imputations(cls, model: Model, sample: Sample, imputations: Sequence[Imputation], pooled: bool) -> Self:
+        return cls(
+            model,
+            sample,
+            rubin.combine_estimates(model.table, [one.estimates for one in imputations]),
+            pooled,
+            tuple(imputations),
+        )
 
     @cached_property
     def scenarios(self) -> Scenarios:

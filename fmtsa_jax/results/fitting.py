@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.errors import FitWarning, InputError, listing
+from fmtsa_jax.errors import FitWarning, listing
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.imputation import Gaps, impute
@@ -20,8 +20,7 @@ from fmtsa_jax.results.fit import Fit, Imputation
 
 
 def estimate(model: Model, series: Series, pooled: bool, progress: bool) -> Estimates:
-    if len(model.table.leaders) <= pooled * model.table.personal_count:
-        raise InputError("The model has no free parameter to estimate.")
+    model.table.require_free(beyond=pooled * model.table.personal_count)
     return (fit_pooled if pooled else fit_separately)(model, series, progress)
 
 

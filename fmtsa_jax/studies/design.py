@@ -69,6 +69,8 @@ class Design:
             ]:
                 _require_between(key, 0 if process[key] is None else process[key], low, high)
 
+    # What follows serves the studies.
+
     @property
     def length(self) -> int:
         """Of a person's grid, nights included."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,9 +141,7 @@ def _causal(model: CausalModel, diary: Diary, people: int, level: float) -> Foun
 
 def _multilevel(model: DSEM | MultilevelVAR, diaries: Iterable[Diary], level: float) -> Found:
     """In the data's units, as the true values are."""
-    fit = (
-        (lambda diary: model.fit(diary, progress=False)) if isinstance(model, DSEM) else replace(model, scale=False).fit
-    )
+    fit = partial((model if isinstance(model, DSEM) else replace(model, scale=False)).fit, progress=False)
     rows = [
         ([label.name for label in one.model.population_labels], one.population(level), one.outcome.status)
         for one in map(fit, diaries)

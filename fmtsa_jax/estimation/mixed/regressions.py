@@ -24,7 +24,7 @@ class Regressions(NamedTuple):
 
 
 def fit_regressions(
-    products: Quadratic, design: Design, pattern: Pattern, rows: Float[np.ndarray, "#problem"]
+    products: Quadratic, design: Design, pattern: Pattern, rows: Float[np.ndarray, "#problem"], progress: bool = False
 ) -> Regressions:
     count, size = len(products.pull), products.pull[0].size * len(design.effect)
     rows = np.broadcast_to(rows, count)
@@ -34,7 +34,15 @@ def fit_regressions(
         return _fit(design._replace(values=design.values[part]).evidence(own), pattern, rows[part])
 
     parts = parallel.split(np.full(count, size), _CELLS, -(-count // parallel.cores()))
-    fields = list(map(np.concatenate, zip(*(result for _, result in parallel.map_chunks(work, parts)), strict=True)))
+    fields = list(
+        map(
+            np.concatenate,
+            zip(
+                *(result for _, result in parallel.map_chunks(work, parts, "Fitting" if progress else None)),
+                strict=True,
+            ),
+        )
+    )
     return Regressions(Population(*fields[:4]), *fields[4:])
 
 

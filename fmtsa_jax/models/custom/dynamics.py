@@ -16,7 +16,8 @@ from fmtsa_jax.engine.tiles import Starts
 from fmtsa_jax.errors import InputError, suggestion
 
 
-@dataclass(frozen=True)
+# The plain repr shows an address, which keeps the user's code out of the cache on disk.
+@dataclass(frozen=True, repr=False)
 class CustomDynamics:
     """The vector holds the parameters over their `scales`, then the four fields of the person's `Units`."""
 

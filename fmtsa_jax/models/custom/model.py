@@ -46,6 +46,8 @@ class StateSpaceModel(SeriesModel):
             {str(name): one if isinstance(one, Parameter) else Parameter(one) for name, one in self.parameters.items()},
         )
 
+    # What follows serves the layers above.
+
     def bind_sample(self, sample: Sample) -> tuple[BoundCustom, Sample]:
         return BoundCustom(self, sample.moderators), sample
 

@@ -58,6 +58,8 @@ class DynamicFactor(SeriesModel):
         states = len(factors) * max(1, self.lags) + len(self.residuals)
         self._store("initial", checked_start(self.initial, states, ["stationary"]))
 
+    # What follows serves the layers above.
+
     @property
     def residuals(self) -> tuple[str, ...]:
         return tuple(f"{name}_residual" for name in self.variables if self.residual_ar)

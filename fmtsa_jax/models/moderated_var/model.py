@@ -60,6 +60,8 @@ class ModeratedVAR(SeriesModel):
         self._store("moderate", self._selection(self.moderate))
         self._store("initial", checked_start(self.initial, len(self.variables), ("data", "stationary", "diffuse")))
 
+    # What follows serves the layers above.
+
     def bind_sample(self, sample: Sample) -> tuple[BoundVAR, Sample]:
         bound = BoundVAR(self, sample.moderators, sample.has_breaks)
         if sample.has_data:

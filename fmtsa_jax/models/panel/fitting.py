@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import FitWarning, InputError
+from fmtsa_jax.errors import FitWarning
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.model import CONVERGED
@@ -18,7 +18,7 @@ from fmtsa_jax.results import PanelFit
 from fmtsa_jax.results.panel import PanelSample
 
 
-def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
+def fit_panels(options: Any, diaries: Iterable[Diary], progress: bool) -> list[PanelFit]:
     panels: list[Panel] = list(map(options.panel, diaries if isinstance(diaries, Iterable) else [diaries]))
     batches: dict[Structure, list[int]] = defaultdict(list)
     for number, panel in enumerate(panels):
@@ -26,7 +26,11 @@ def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
     fits: dict[int, PanelFit] = {}
     for structure, numbers in batches.items():
         fits.update(
-            zip(numbers, _fit_alike(options.bind(structure), [panels[number] for number in numbers]), strict=True)
+            zip(
+                numbers,
+                _fit_alike(options.bind(structure), [panels[number] for number in numbers], progress),
+                strict=True,
+            )
         )
     if failed := [number for number in sorted(fits) if fits[number].estimates.status[0] != CONVERGED]:
         first = fits[failed[0]].estimates
@@ -37,7 +41,7 @@ def fit_panels(options: Any, diaries: Iterable[Diary]) -> list[PanelFit]:
     return [fits[number] for number in range(len(panels))]
 
 
-def _fit_alike(model: Any, panels: list[Panel]) -> list[PanelFit]:
+def _fit_alike(model: Any, panels: list[Panel], progress: bool) -> list[PanelFit]:
     samples = list(map(_sample, panels))
 
     def work(chunk: np.ndarray) -> list[PanelFit]:
@@ -56,10 +60,9 @@ def _fit_alike(model: Any, panels: list[Panel]) -> list[PanelFit]:
             for own, number in enumerate(chunk)
         ]
 
-    if not len(model.table.leaders):
-        raise InputError("The model has no free parameter to estimate.")
+    model.table.require_free()
     parts = chunks(model, np.array([panel.answers[0].size for panel in panels]))
-    return [fit for _, part in parallel.map_chunks(work, parts, "Fitting") for fit in part]
+    return [fit for _, part in parallel.map_chunks(work, parts, "Fitting" if progress else None) for fit in part]
 
 
 def _sample(panel: Panel) -> PanelSample:

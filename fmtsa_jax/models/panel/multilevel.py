@@ -52,12 +52,14 @@ class LaggedMLM:
     def variables(self) -> tuple[str, str]:
         return self.outcome, self.predictor
 
-    def fit(self, diary: Diary) -> PanelFit:
+    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
         """Uses the waves at which the outcome and its regressors are known."""
-        return fit_panels(self, [diary])[0]
+        return fit_panels(self, [diary], progress)[0]
 
-    def fit_many(self, diaries: Iterable[Diary]) -> list[PanelFit]:
-        return fit_panels(self, diaries)
+    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
+        return fit_panels(self, diaries, progress)
+
+    # What follows serves the layers above.
 
     def panel(self, diary: Diary) -> Panel:
         whole = Panel.of(diary, self.variables)

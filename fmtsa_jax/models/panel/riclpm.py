@@ -51,19 +51,21 @@ class RICLPM:
             raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
         object.__setattr__(self, "fixed", dict(self.fixed))
 
-    def fit(self, diary: Diary) -> PanelFit:
+    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
         """Uses every answer, however many waves a person missed."""
-        return fit_panels(self, [diary])[0]
+        return fit_panels(self, [diary], progress)[0]
 
-    def fit_many(self, diaries: Iterable[Diary]) -> list[PanelFit]:
+    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
         """Fits several data sets, such as simulated ones, in one batch."""
-        return fit_panels(self, diaries)
+        return fit_panels(self, diaries, progress)
 
     def simulate(
         self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0
     ) -> Diary:
         """Draws the variables for the people, waves, covariates and groups of `design`, as `ModeratedVAR` does."""
         return simulation.simulate(self, parameters, design, compliance, seed)
+
+    # What follows serves the layers above.
 
     def panel(self, diary: Diary) -> Panel:
         return Panel.of(diary, self.variables, self.covariates, self.groups)

@@ -77,7 +77,7 @@ class OutcomeModel:
 
         require_count("folds", folds, 3, 100)
         require_count("repeats", repeats, 1, 100)
-        problem, seeds = _Problem(self, require_diary(diary)), person_seeds(range(1 + folds * repeats), seed)
+        problem, seeds = _Problem(self, require_diary(diary), progress), person_seeds(range(1 + folds * repeats), seed)
         everyone, outcome = np.arange(len(problem.outcome)), problem.outcome
         splitter = RepeatedStratifiedKFold(
             n_splits=(folds := min(folds, int(np.bincount(outcome).min()))),
@@ -120,7 +120,7 @@ class OutcomeModel:
 class _Problem:
     """The people who have an outcome and a network, and their predictors."""
 
-    def __init__(self, model: OutcomeModel, diary: Diary) -> None:
+    def __init__(self, model: OutcomeModel, diary: Diary, progress: bool) -> None:
         self.model, self.notes, self.network = model, list(diary.notes), None
         coding, (values, *more) = per_person(diary, model.outcome, as_levels=True)
         if more:
@@ -136,7 +136,7 @@ class _Problem:
         intake = sum(len(coding.terms) for coding in self.codings[: len(model.intake)])
         second = len(self.names)
         if model.network is not None:
-            self.network = model.network.fit(self.diary)
+            self.network = model.network.fit(self.diary, progress=progress)
             self.network.require_estimates()
             kept, variables = np.isin(np.arange(len(values)), self.network.fitted), self.network.sample.variables
             self.diary, values, self._given = self._keep(self.diary, kept, "a network"), values[kept], self._given[kept]
@@ -159,7 +159,7 @@ class _Problem:
         if len(training) == len(self.outcome):
             networks = features.of_networks(self.model, self.network)[self.network.fitted]
         else:
-            fit = self.model.network.fit(self.diary.select(self.diary.grid.people[training]))
+            fit = self.model.network.fit(self.diary.select(self.diary.grid.people[training]), progress=False)
             networks = features.of_networks(self.model, fit.score(self.diary))
         return np.c_[self._given, networks, features.of_baseline(self._first, training)]
 

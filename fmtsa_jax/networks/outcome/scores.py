@@ -2,7 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float
-from scipy import special, stats
+from scipy import special
 
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.networks.outcome.pipeline import logistic
@@ -13,6 +13,8 @@ _SHARED_TRAINING = 2.0
 
 def placements(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> Float[np.ndarray, "person"]:
     """The share of the other class that each person is rightly ordered against."""
+    from scipy import stats  # not at the top, as it is slow to import
+
     ranks, shares = stats.rankdata(log_odds, axis=1), np.zeros(len(outcome))
     for kind in (0, 1):
         own = outcome == kind

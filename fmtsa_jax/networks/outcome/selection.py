@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.optimize import minimize_scalar
 
 from fmtsa_jax.networks.outcome import lasso
 
@@ -33,6 +32,8 @@ def bootstrap_ranking(
 
 def beyond_the_bend(scores: Float[np.ndarray, "column"]) -> Bool[np.ndarray, "column"]:
     """Fits a line with one bend to the sorted scores, and keeps those from the bend upward."""
+    from scipy.optimize import minimize_scalar
+
     ranks, ordered = np.arange(1, len(scores) + 1), np.sort(scores)
     if len(scores) < 3:
         return scores > 0

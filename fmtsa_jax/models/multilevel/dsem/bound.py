@@ -46,8 +46,7 @@ class BoundDSEM:
         self.options, self.predictors, self.scales, self.units = options, tuple(predictors), scales, Units(*scales[:4])
         self.within = within = Within(options, moderators)
         self.nodes, table, self._names = within.nodes, within.table, naming.Names(within.table.labels, moderators)
-        if not within.free:
-            raise InputError("The model has no free parameter to estimate.")
+        table.require_free()
         self.coordinates = Coordinates.of(table, within.to_internal(self.units))
         self._unit = self.coordinates.reported.matrix[0, table.leaders].diagonal()
 

@@ -153,7 +153,7 @@ class MultilevelVARFit(MultilevelFit):
         return self._units[1][:, None] / np.append(1, self._units[1])
 
 
-def fit_diary(model: "MultilevelVAR", diary: Diary) -> MultilevelVARFit:
+def fit_diary(model: "MultilevelVAR", diary: Diary, progress: bool) -> MultilevelVARFit:
     sample, size = Sample.of(require_diary(diary), model.variables, ()), len(model.variables)
     screening.require_size(len(sample.people), 2 * size**3)
     scales, beeps = Scales.of(sample.series), 0 if diary.grid.beep is None else int(diary.grid.beep.max())
@@ -169,7 +169,7 @@ def fit_diary(model: "MultilevelVAR", diary: Diary) -> MultilevelVARFit:
         failure = Failure(TOO_LITTLE_DATA, f"{message} Use fewer variables, temporal='fixed', or a DSEM.")
     if not failure:
         with np.errstate(all="ignore"):
-            found = stages.fit(model, products, scales, beeps)
+            found = stages.fit(model, products, scales, beeps, progress)
         outcome, failure = _judged(model, found, outcome)
     if failure:
         outcome, found = (

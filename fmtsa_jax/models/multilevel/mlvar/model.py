@@ -51,9 +51,9 @@ class MultilevelVAR:
                 f"Name from 1 to {most} variables{' for correlated random effects' * (most < MOST_VARIABLES)}."
             )
 
-    def fit(self, diary: Diary) -> MultilevelVARFit:
+    def fit(self, diary: Diary, *, progress: bool = True) -> MultilevelVARFit:
         """Uses the pairs of adjacent occasions at which every variable was answered."""
-        return fit_diary(self, diary).announced()
+        return fit_diary(self, diary, progress).announced()
 
     def simulate(
         self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0

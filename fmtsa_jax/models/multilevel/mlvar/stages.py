@@ -31,8 +31,8 @@ class Stages(NamedTuple):
     own_contemporaneous: Float[np.ndarray, "2 person pair"]
 
 
-def fit_temporal(model: "MultilevelVAR", products: Products) -> tuple[Regressions, Shrunken]:
-    first = fit_regressions(*products.temporal(), model.temporal_pattern, products.rows.sum())
+def fit_temporal(model: "MultilevelVAR", products: Products, progress: bool = False) -> tuple[Regressions, Shrunken]:
+    first = fit_regressions(*products.temporal(), model.temporal_pattern, products.rows.sum(), progress)
     return first, shrink_temporal(model, first, products)
 
 
@@ -41,11 +41,11 @@ def shrink_temporal(model: "MultilevelVAR", first: Regressions, products: Produc
     return shrink(sums.over(first.noise), design, first.population, model.temporal_pattern)
 
 
-def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int) -> Stages:
-    first, people = fit_temporal(model, products)
+def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int, progress: bool) -> Stages:
+    first, people = fit_temporal(model, products, progress)
     gram, second = products.residual_gram(people.values), None
     if (pattern := model.residual_pattern) is not None:
-        second = fit_regressions(*contemporaneous(gram), pattern, products.rows.sum())
+        second = fit_regressions(*contemporaneous(gram), pattern, products.rows.sum(), progress)
         slopes, root = second.population[:2]
         group = undirected.from_regressions(
             undirected.precision(slopes, second.noise), standard_errors(root), second.noise
