@@ -19,7 +19,7 @@ def estimates(quick):
     study = fm.Study(fm.RICLPM(["x", "y"]), {"x -> y": 0.2}, fm.Design(people=200, occasions=5), replications=20)
     found["panel"] = study.run().estimates()[["estimate", "lower"]]
     if not quick:
-        found["dsem"] = fm.DSEM(names, random=["mean"]).fit(diary).tidy()[["estimate", "se"]]
+        found["dsem"] = fm.DSEM(names, random=["lag"]).fit(diary).tidy()[["estimate", "se"]]
         found["factor"] = fm.DynamicFactor({"f": names}).fit(diary, pooled=True).tidy()[["estimate", "se"]]
         found["causal"] = (
             fm.CausalModel("down", ["alone"], coefficients="constant").fit(diary.select([1])).tidy()[["estimate", "se"]]

@@ -210,6 +210,14 @@ def test_groups_differ_only_when_they_do(model, studies):
     assert len(fm.plot.groups(found)) == 3 and "b -> a" in found.summary()
 
 
+@pytest.mark.parametrize(
+    "model", [fm.MultilevelVAR(["a", "b"], temporal="fixed"), fm.DSEM(["a", "b"], random=["mean"])]
+)
+def test_groups_need_random_lags(model):
+    with pytest.raises(fm.InputError, match="every lagged effect varies"):
+        fm.compare_groups(model, two_groups(0), "arm")
+
+
 def test_stationarity_is_the_kpss_statistic():
     frame = many.draw(3, 100, missing=0.1)[0].eval("b = b + t / 10")
     table, values = fm.stationarity(many.diary(frame), ["a", "b"]), frame.query("id == 1")["a"].dropna().to_numpy()

@@ -35,7 +35,7 @@ def test_a_gpu_gives_the_cpus_numbers(tmp_path):
 
 
 def test_work_spreads_over_several_devices(tmp_path):
-    assert assert_same_elsewhere(tmp_path, False, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3") == ["cpu", "3"]
+    assert assert_same_elsewhere(tmp_path, True, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2") == ["cpu", "2"]
 
 
 def test_an_accelerators_tile_sizes_change_nothing(monkeypatch, study, study_fit):
@@ -60,9 +60,11 @@ def test_the_cache_survives_damage_and_never_holds_users_models(tmp_path):
 import jax.numpy as jnp, fmtsa_jax as fm, os
 fm.enable_cache()
 diary = fm.example_diary(people=1, days=30)
-print(fm.CausalModel("down", ["alone"], coefficients={"down": {"intercept": "random_walk"}}).fit(diary).glance()["loglik"][0])
+causal = fm.CausalModel("down", ["alone"], coefficients={"down": {"intercept": "random_walk"}})
+print(causal.fit(diary).glance()["loglik"][0])
 def system(p, x):
-    return fm.engine.Occasion(jnp.eye(1) * float(os.environ["CARRY"]), jnp.eye(1) * p["shock"], item_intercept=jnp.ones(1) * 34)
+    carry = jnp.eye(1) * float(os.environ["CARRY"])
+    return fm.engine.Occasion(carry, jnp.eye(1) * p["shock"], item_intercept=jnp.ones(1) * 34)
 print(fm.StateSpaceModel(system, {"shock": 50.0}, ["down"]).fit(diary).glance()["loglik"][0])
 """
     first = python("-c", code, FMTSA_CACHE=str(tmp_path), CARRY="0.1").stdout.split()

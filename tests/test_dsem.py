@@ -146,6 +146,15 @@ def test_scoring_reproduces_the_shrunken_estimates(fit, sampled, study):
         assert_allclose(scored["se"], own["se"], rtol=tolerance)
 
 
+def test_a_scored_person_never_passes_for_the_population(fit, study):
+    scored = fit.score(many.diary(study[0].query("id == 5")))
+    assert "1 person scored under a population of 60" in scored.summary()
+    assert scored.at(standardised=True).query("person.isna()")["estimate"].isna().all()
+    assert fm.edges(scored, standardised=True)["person"].notna().all()
+    with pytest.warns(fm.FitWarning, match="'b' lies far outside"):
+        fit.score(many.diary(study[0].query("id == 5").eval("b = 20 * b")))
+
+
 def test_nuts_agrees_with_laplace_and_exports(fit, sampled):
     import arviz
 
@@ -245,6 +254,8 @@ def test_moderators_and_predictors():
     many.assert_recovers(fit, truth)
     when = [fit.at({"alone": value}).query("block == 'lag'")["estimate"].iloc[1] for value in (0, 1)]
     assert when[1] - when[0] == pytest.approx(many.population(fit).loc["alone: b -> a", "estimate"])
+    arms = [fm.network(fit, at={"arm": arm}).loc["a", "a"] for arm in ("control", "therapy")]
+    assert arms[1] - arms[0] == pytest.approx(many.population(fit).loc["arm=therapy: a -> a", "estimate"])
     many.assert_recovers(model.fit(model.simulate(fit.tidy(), diary, seed=1)), truth, errors=5)
     scored, own = (one.tidy().query("person.isin([1])")["estimate"] for one in (fit.score(diary.select([1])), fit))
     assert_allclose(scored, own, atol=0.005)

@@ -107,6 +107,12 @@ def test_a_real_signal_is_found_and_carries_over_to_new_people(fit):
     assert alone["probability"][0] == pytest.approx(new["probability"][3]) and alone["imputed_values"][0] == 1
 
 
+def test_a_new_persons_impossible_value_is_refused(fit):
+    frame, table = clinic()
+    with pytest.raises(fm.InputError, match="Person 7 has age = 999"):
+        fit.predict(joined(frame.query("id == 7"), table.assign(age=999)))
+
+
 def test_in_sample_figures_follow_their_definitions(fit):
     people, row = fit.predictions(), fit.blocks().set_index("model").loc["network"]
     outcome, chances = people["outcome"], people["in_sample_probability"]
@@ -163,10 +169,10 @@ def test_commands(tmp_path, monkeypatch, capsys):
         f"groups {diary} --variables a b --group left --out groups",
     ):
         assert main(command.split()) == 0, capsys.readouterr().err
-    assert pd.read_csv("new/predictions.csv")["probability"][0] == pytest.approx(
+    assert pd.read_csv("new/risks.csv")["probability"][0] == pytest.approx(
         fm.load("fit.zip").predict(joined(*clinic(12)))["probability"][3]
     )
-    assert len(pd.read_csv("nodes/centrality.csv")) == 50 and pd.read_csv("groups/tests.csv")["p"][0] < 0.01
+    assert len(pd.read_csv("nodes/centrality.csv")) == 50 and pd.read_csv("groups/group_tests.csv")["p"][0] < 0.01
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ _PANEL_RESULTS = ("standardised.csv", "effects.csv", "cross_lagged.csv")
 _SCORES = "scores.csv"
 _MULTILEVEL_RESULTS = (*RESULTS, REPORT, "standardised.csv")
 _CENTRALITY_RESULTS = ("centrality.csv", "edges.csv")
-_GROUP_RESULTS = ("edges.csv", "tests.csv")
+_GROUP_RESULTS = ("group_edges.csv", "group_tests.csv")
+_RISKS = "risks.csv"
 _STUDY_RESULTS = ("summary.csv", "bias.png")
 _POWER_RESULTS = ("power.csv", "power.png")
 _EXTRAS = {"formats": "openpyxl", "bayes": "blackjax", "networks": "sklearn", "cluster": "distributed"}
@@ -100,7 +101,7 @@ def mlvar(arguments: Namespace) -> str:
 
 def dsem(arguments: Namespace) -> str:
     options = inputs.model_options(given(arguments, flags.DSEM_FLAGS))
-    if any("=" in name for name in options["variables"]):
+    if any(name.find("=") > 0 for name in options["variables"]):
         options["variables"] = inputs.factors(
             "--variables", [name if "=" in name else f"{name}={name}" for name in options["variables"]]
         )
@@ -119,9 +120,11 @@ def dsem(arguments: Namespace) -> str:
 
 def score(arguments: Namespace) -> str:
     if isinstance(saved := fm.load(arguments.fit), fm.OutcomeFit):
-        table = saved.predict(inputs.diary(arguments, (_PREDICTIONS,)))
+        if arguments.save is not None:
+            raise InputError("Predicting gives a table and no new fit, so use --out instead of --save.")
+        table = saved.predict(inputs.diary(arguments, (_RISKS,)))
         return table.to_string(index=False) + (
-            "" if arguments.out is None else outputs.write(arguments.out, (_PREDICTIONS,), [table])
+            "" if arguments.out is None else outputs.write(arguments.out, (_RISKS,), [table])
         )
     if not isinstance(saved, fm.DSEMFit | fm.MultilevelVARFit):
         raise InputError(f"{arguments.fit} is neither a multilevel nor an outcome fit, so it cannot score people.")
@@ -133,8 +136,12 @@ def score(arguments: Namespace) -> str:
 def _deliver_multilevel(fitted: Any, arguments: Namespace) -> str:
     level = given(arguments, flags.LEVEL_FLAGS)
     text = outputs.deliver(fitted, arguments.out, not arguments.no_report, level)
-    if arguments.out is not None and fitted.estimates:
-        text += outputs.write(arguments.out, _MULTILEVEL_RESULTS[-1:], [fitted.at(standardised=True, **level)])
+    if arguments.out is not None:  # also after a failure, or an earlier run's table would pass for this one's
+        text += outputs.write(
+            arguments.out,
+            _MULTILEVEL_RESULTS[-1:],
+            [fitted.at(standardised=True, **level) if fitted.estimates else fitted.tidy()[:0]],
+        )
     return text + outputs.save(fitted, arguments)
 
 
@@ -179,8 +186,7 @@ def causal(arguments: Namespace) -> str:
 
 def centrality(arguments: Namespace) -> str:
     files.prepare(arguments.out, _CENTRALITY_RESULTS, [arguments.fit])
-    saved, options = fm.load(arguments.fit), given(arguments, flags.CENTRALITY_FLAGS)
-    fitted = saved.network if isinstance(saved, fm.OutcomeFit) else saved
+    fitted, options = fm.load(arguments.fit), given(arguments, flags.CENTRALITY_FLAGS)
     if "at" in options:
         options["at"] = inputs.pairs("--at", options["at"])
     chosen = {name: value for name, value in options.items() if name in ("kind", "at", "lag", "standardised")}

@@ -166,7 +166,10 @@ CENTRALITY_FLAGS: Flags = {
 }
 NETWORK_FLAGS: Flags = {
     "variables": MODEL_FLAGS["variables"],
-    "network": {"choices": ["mlvar", "dsem", "separate"], "help": "the model, with its defaults (default mlvar)"},
+    "network": {
+        "choices": ["mlvar", "dsem", "separate"],
+        "help": "the model, with its defaults (default mlvar); separate fits only for groups",
+    },
 }
 GROUP_FLAGS: Flags = {
     "group": {**COLUMN, "required": True, "help": "with two values, and one per person"},

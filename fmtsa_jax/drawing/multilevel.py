@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.drawing.networks import Network, Row, chosen_scenarios, edge_legend
-from fmtsa_jax.errors import require_count
+from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation.parameters import Label
 from fmtsa_jax.results.multilevel import MultilevelFit, summarised
 
@@ -38,6 +38,8 @@ class MultilevelNetworks:
         fit, standardised = self.fit, self.standardised
         who = None if person is None else np.searchsorted(fit.fitted, [person])
         if who is None and standardised:
+            if fit.outcome.scored:
+                raise InputError("The population's standardised network is in the original fit. Name a scored person.")
             *_, draws = fit.all_draws(covariates[:, 0], True, _DRAWS, 0)
         else:
             draws = fit.network_draws(who, covariates[:, 0], standardised, _DRAWS, 0)

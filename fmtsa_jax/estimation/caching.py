@@ -61,10 +61,10 @@ def cached(build: Callable[[], tuple[Any, bool]], inputs: tuple[Any, ...], devic
     with suppress(Exception):  # missing or damaged
         digest, content = path.read_bytes().split(b"\n", 1)
         if digest == _digest(content):
-            parts, needs_lapack = pickle.loads(content)
+            (code, *trees), needs_lapack = pickle.loads(content)
             if needs_lapack:  # JAX loads it only when it lowers a call
                 jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2))
-            return serialize_executable.deserialize_and_load(*parts, execution_devices=[device])
+            return serialize_executable.deserialize_and_load(code, trees[0], trees[1], execution_devices=[device])
     compiled, needs_lapack = build()
     with suppress(Exception):  # a full disk, or a device whose code cannot be saved
         content = pickle.dumps((serialize_executable.serialize(compiled), needs_lapack))

@@ -63,7 +63,7 @@ def centrality(
     )
     table = _frame(found, codes, 1).assign(**dict(zip(names, numbers[0], strict=True)))
     if draws:
-        ranked = [name for name in names if name != "density"]
+        ranked = [name for name in names if name != "density" and len(found.nodes) > 1]
         extra = {
             f"{name}_{part}": numbers[1 + row, column]
             for column, name in enumerate(names)
@@ -110,8 +110,10 @@ def relative(values: Float[np.ndarray, "measure node *lanes"], names: Sequence[s
 
 
 def _normaliser(found: Source, names: Sequence[str]) -> Callable[[np.ndarray], np.ndarray]:
-    if (found.codes >= 0).sum() < 3:
-        raise InputError("normalise=True takes z-scores over people, so it needs the networks of at least three.")
+    if (found.codes >= 0).sum() < 3 or found.scored:
+        raise InputError(
+            "normalise=True takes z-scores over people, so it needs a fit of three or more, and not a scored one."
+        )
     everyone = np.ma.masked_invalid(
         relative(definitions.compute(found.estimates(found.codes[found.codes >= 0]), names), names)
     )

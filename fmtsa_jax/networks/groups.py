@@ -91,6 +91,7 @@ def compare_groups(
         diary, membership = diary.select(diary.grid.people[~np.isnan(membership)]), membership[~np.isnan(membership)]
     fit = model.fit(diary)
     found = source(fit, {})
+    _require_random_lags(fit)
     codes = found.codes[found.codes >= 0]
     weights, second = found.estimates(codes), membership[codes] > 0
     sizes, names = np.bincount(second, minlength=2), tuple(f"{group} = {name}" for name in coding.levels)
@@ -114,7 +115,7 @@ def compare_groups(
         **difference,
     )
     description = (
-        f"Temporal networks ({found.scale}) of {names[0]} ({sizes[0]} people) and {names[1]} ({sizes[1]}); "
+        f"Temporal networks (lag 1, {found.scale}) of {names[0]} ({sizes[0]} people) and {names[1]} ({sizes[1]}); "
         f"differences are the second less the first. {fit.model.description} The whole network is tested by "
         f"{permutations:,} permutations of people, and the edges' p-values are adjusted by {adjust!r}."
     )
@@ -122,6 +123,19 @@ def compare_groups(
     return GroupComparison(
         description, (names[0], names[1]), found.nodes, found.scale, level, results.adjust(edges, adjust), tests
     )
+
+
+def _require_random_lags(fit: Any) -> None:
+    """Both kinds of test set the groups' difference against the differences between people."""
+    shared = isinstance(fit, MultilevelVARFit) and fit.model.temporal == "fixed"
+    if isinstance(fit, DSEMFit):
+        lags = [
+            label.block == "lag" and label.outcome in fit.model.nodes and not label.moderator
+            for label in fit.model.within.free
+        ]
+        shared = not fit.model.pattern.varies[lags].all()
+    if shared:
+        raise InputError("Comparing groups needs a model in which every lagged effect varies between people.")
 
 
 def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, "person"]) -> tuple[np.ndarray, ...]:

@@ -44,6 +44,7 @@ class Source(NamedTuple):
     codes: Int[np.ndarray, "network"]
     draw: Callable[[np.ndarray, int, int], Float[np.ndarray, "sender receiver 1+draw network"]]
     has_errors: bool = True
+    scored: bool = False
 
     def estimates(self, codes: np.ndarray) -> Float[np.ndarray, "sender receiver network"]:
         parts = (codes[codes < 0], codes[codes >= 0])
@@ -63,7 +64,10 @@ class Source(NamedTuple):
 def source(fit: Any, options: Mapping[str, Any]) -> Source:
     if unknown := set(options) - set(Request._fields):
         raise InputError(f"There is no argument {unknown.pop()}=; a network is chosen by {', '.join(Request._fields)}.")
-    request = Request(**options)
+    request, fit = (
+        Request(**options),
+        fit if isinstance(fit, pd.DataFrame) else getattr(fit, "network", fit),
+    )  # an outcome fit has one
     require_choice("kind", request.kind, KINDS)
     if isinstance(fit, pd.DataFrame | np.ndarray | list):
         if request != Request():
@@ -145,7 +149,8 @@ def _multilevel(fit: MultilevelFit, request: Request) -> Source:
             fit.population(0.95),
         )
         return _between(nodes, numbers["estimate"][rows], numbers["se"][rows])
-    standardised, covariates = request.standardised and temporal, fit.scenarios.at(request.at)[:, 0]
+    standardised = request.standardised and temporal
+    covariates = fit.covariates(request.at, standardised)
     labels = fit.network_labels(standardised)
     chosen = (
         _lag_rows(labels, nodes, request.lag)
@@ -162,7 +167,8 @@ def _multilevel(fit: MultilevelFit, request: Request) -> Source:
         return found[chosen] if temporal else _symmetric(found[chosen], len(nodes))
 
     scale = f"{'standardised' if standardised else fit.model.scale_name} effects" if temporal else _PARTIAL
-    return Source(nodes, temporal, scale, fit.sample.people, np.append(-1, fit.fitted), draw)
+    codes = fit.fitted if standardised and fit.outcome.scored else np.append(-1, fit.fitted)
+    return Source(nodes, temporal, scale, fit.sample.people, codes, draw, scored=fit.outcome.scored)
 
 
 def _drawn(

@@ -112,6 +112,10 @@ def _across_people(
         _refuse_standardised(standardised)
         fit.require_estimates()
         people, labels = fit.fitted, fit.model.person_labels
+        if not {
+            fit.model.population_labels[row] for row in Names(fit.model.population_labels, fit.sample.moderators)[name]
+        } & set(labels):
+            raise InputError(f"{name!r} is the same for everyone. Use fm.plot.coefficients.")
         row = _one_row(name, Names(labels, fit.sample.moderators)[name], labels)
         numbers = _own_numbers(fit, level, np.s_[:, row])
     else:

@@ -43,7 +43,8 @@ def study(
     ]:
         require_choice(name, value, choices)
     shown = "parameter" in (x, by)
-    table = (table if shown else table[table["parameter"] == parameter]).dropna(subset=measure)
+    table = table if shown else table[table["parameter"] == parameter]
+    missing, table = table[measure].isna().sum(), table.dropna(subset=measure)
     panels = list(table.groupby(by, sort=False)) if by else [(None, table)]
     if table.empty or len(panels) > _MOST_PANELS:
         raise InputError(f"There must be values of {measure!r} to show, in at most {_MOST_PANELS} panels.")
@@ -69,6 +70,12 @@ def study(
     figure.supylabel(
         textwrap.fill(measure.replace("_", " ").capitalize() + f" of {parameter}" * (not shown), 45), size=9
     )
+    if missing:
+        figure.supxlabel(
+            f"Not shown: {missing} rows of the table that have no value, as when every fit failed.", size=8
+        )
+    if measure not in MEASURES[:3]:
+        axes[0, 0].set_ylim(np.clip(axes[0, 0].get_ylim(), -0.02, 1.02))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right upper")
     return axes
 

@@ -216,5 +216,7 @@ def criteria(loglik: Any, n_params: Any, n_obs: Any) -> dict[str, Any]:
 
 def require_fit(fit: object) -> Fit:
     if not isinstance(fit, Fit):
-        raise InputError(f"Expected a fit, as a model of single series returns, not a {type(fit).__name__}.")
+        raise InputError(
+            f"Expected a fit that this applies to, such as that of a ModeratedVAR, not a {type(fit).__name__}."
+        )
     return fit

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -27,6 +27,9 @@ Numbers = dict[str, np.ndarray]
 COLUMNS = ("estimate", "se", "lower", "upper", "p")
 _CELLS = 2**22
 _MOST_SHOWN = 60
+_MOST_PEOPLE_SHOWN = 5
+# In the SDs of all answers in the fitted sample.
+_FAR = 6
 _LEGEND = (
     "a -> b is the effect of a on b at the next occasion. contemporaneous() and between_partial() are partial "
     "correlations: of what the past leaves unexplained, and of people's means. The last column is how much people "
@@ -52,7 +55,10 @@ class MultilevelModel(Protocol):
 
 
 class Outcome(NamedTuple):
-    """Of the population's fit. `doubtful` is false if all that is flagged is an everyday variance of zero."""
+    """Of the population's fit. `doubtful` is false if all that is flagged is an everyday variance of zero.
+
+    With `scored`, the fit's people are not those from whom the population was estimated.
+    """
 
     status: str
     message: str
@@ -62,6 +68,7 @@ class Outcome(NamedTuple):
     n_obs: int = 0
     people: int = 0
     diagnostics: Mapping[str, float] = {}
+    scored: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +110,21 @@ class MultilevelFit(ABC):
     def score(self, diary: Diary) -> Self:
         """The same population with the people of `diary`, whose estimates it shrinks. Nothing is refitted."""
         self.require_estimates()
-        return self._scored(diary).announced(population=False)
+        found, (centre, scale) = (
+            replace(self._scored(diary), outcome=self.outcome._replace(scored=True)),
+            self.answer_units,
+        )
+        answers = found.sample.overview.answers
+        for item, person in np.argwhere(
+            (np.hypot(answers.mean - centre, answers.sd) > _FAR * scale) & np.isfinite(answers.low)
+        )[:1]:
+            warnings.warn(
+                f"Person {found.sample.people[person]}'s {found.sample.variables[item]!r} lies far outside the "
+                "population's answers, so their estimates may mean nothing. Check that it is on the same scale.",
+                FitWarning,
+                stacklevel=2,
+            )
+        return found.announced(population=False)
 
     def summary(self, **intervals: Any) -> Summary:
         return Summary.of([self.model.description, self.headline, *self.sections(self.method(intervals).level)])
@@ -115,6 +136,10 @@ class MultilevelFit(ABC):
         return self.summary()._repr_html_()
 
     # What follows serves the layers above.
+
+    @property
+    @abstractmethod
+    def answer_units(self) -> tuple[Float[np.ndarray, "item 1"], Float[np.ndarray, "item 1"]]: ...
 
     @abstractmethod
     def methods(self) -> str: ...
@@ -154,7 +179,12 @@ class MultilevelFit(ABC):
         if outcome.diagnostics:
             numbers = "; R-hat up to {rhat:.3f}, effective draws from {ess:,.0f}, {divergences} divergences"
             numbers = numbers.format(**outcome.diagnostics)
-        return f"{size}: {outcome.status}{numbers * bool(self.estimates)}."
+        scored = f"{count(len(self.fitted), 'person', 'people')} scored under a population of " * outcome.scored
+        return f"{scored}{size}: {outcome.status}{numbers * bool(self.estimates)}."
+
+    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, "term"]:
+        """What `network_draws` takes for these values."""
+        return self.scenarios.at(values)[:, 0]
 
     def method(self, intervals: dict[str, Any]) -> Method:
         if intervals.get("ci", "wald") != "wald":
@@ -171,7 +201,10 @@ class MultilevelFit(ABC):
             raise InputError(f"The fit has no estimates. {self.outcome.message}")
 
     def all_draws(self, covariates: np.ndarray, standardised: bool, draws: int, seed: int) -> Iterator[np.ndarray]:
-        """`network_draws` of the fitted people, a part at a time, and last of the population."""
+        """`network_draws` of the fitted people, a part at a time, and last of the population.
+
+        Its standardised effects are the average over the people it was fitted to, which a scored fit no longer has.
+        """
         sizes = np.full(len(self.fitted), draws * len(self.network_labels(False)))
         total, usable = 0.0, 0
         for _, part in parallel.map_chunks(
@@ -181,7 +214,7 @@ class MultilevelFit(ABC):
             total, usable = total + np.nansum(part, 2, keepdims=True), usable + np.isfinite(part).sum(2, keepdims=True)
             yield part
         yield (
-            total / np.where(usable, usable, np.nan)
+            total / np.where(usable * (not self.outcome.scored), usable, np.nan)
             if standardised
             else self.network_draws(None, covariates, False, draws, seed)
         )
@@ -207,6 +240,18 @@ class MultilevelFit(ABC):
             blocks += [Heading("Problems" if self.outcome.doubtful or self.left_out else "Notes"), *problems]
         if not self.estimates:
             return blocks
+        if self.outcome.scored:
+            own, names = self.person_numbers(level), [label.name for label in self.model.person_labels]
+            cells = np.vectorize(lambda *row: "{} [{}, {}]".format(*map(number, row)))(
+                *(own[name][:_MOST_PEOPLE_SHOWN].T for name in ("estimate", "lower", "upper"))
+            )
+            first = pd.DataFrame(cells, names, self.sample.people[self.fitted[:_MOST_PEOPLE_SHOWN]].map(str))
+            blocks += [
+                Heading(
+                    "Scored people" + f", the first {_MOST_PEOPLE_SHOWN}" * (len(self.fitted) > _MOST_PEOPLE_SHOWN)
+                ),
+                first,
+            ]
         labels = self.model.population_labels
         table = pd.DataFrame(self.population(level), [label.name for label in labels])
         between = table["estimate"].reindex([label._replace(block=f"sd_{label.block}").name for label in labels])
@@ -214,7 +259,12 @@ class MultilevelFit(ABC):
         shown = shown.assign(p=table["p"].map(p_value), SD=between.map(number).to_numpy())
         hidden = ("sd_", "person_mean", "residual_slope", *["between_correlation"] * (len(labels) > _MOST_SHOWN))
         rows = np.array([not label.block.startswith(hidden) for label in labels])
-        blocks += [Heading("Population"), _LEGEND]
+        blocks += [
+            Heading("Population"),
+            _LEGEND
+            + " Rows hold at moderators and predictors of 0, or at their first level."
+            * any(label.moderator for label in labels),
+        ]
         if rows.sum() > _MOST_SHOWN:
             rows &= (table["p"] < 1 - level).to_numpy()
             blocks.append(f"Only rows with p < {1 - level:.2g} are shown; fit.tidy() and estimates.csv have all.")
@@ -223,14 +273,16 @@ class MultilevelFit(ABC):
     def _derived(self, values: Values, standardised: bool, intervals: dict[str, Any]) -> pd.DataFrame:
         self.require_estimates()
         _, level, draws, seed = self.method(intervals)
-        covariates, labels = self.scenarios.at(values), self.network_labels(standardised)
+        covariates, labels = self.covariates(values, standardised), self.network_labels(standardised)
         *people, typical = (
             summarised(part[:, 0].T, part[:, 1:].transpose(1, 2, 0), level)
-            for part in self.all_draws(covariates[:, 0], standardised, draws, seed)
+            for part in self.all_draws(covariates, standardised, draws, seed)
         )
         own = {name: np.concatenate([typical[name][:0], *(part[name] for part in people)]) for name in COLUMNS}
         table = self._table(labels, {name: column[0] for name, column in typical.items()}, labels, own)
-        return table.assign(extrapolated=self.scenarios.extrapolated(covariates)[0])
+        return table.assign(
+            extrapolated=self.scenarios.extrapolated(covariates[: len(self.moderator_spread.mean), None])[0]
+        )
 
     def _table(
         self, labels: Sequence[Label], population: Numbers, own_labels: Sequence[Label], own: Numbers

@@ -52,7 +52,11 @@ def in_one_batch(estimator: Estimator, people: int) -> bool:
 
 def true_name(name: str, targets: Collection[str]) -> str | None:
     """A panel's estimate for one wave or group aims at the value that all of them share, unless it has its own."""
-    return next((own for own in (name, name.split(" [wave ")[0], name.split(" [group ")[0]) if own in targets), None)
+    known, spellings = (
+        {own.casefold(): own for own in targets},
+        (name, name.split(" [wave ")[0], name.split(" [group ")[0]),
+    )
+    return next((known[own.casefold()] for own in spellings if own.casefold() in known), None)
 
 
 def estimate(estimator: Estimator, diary: Diary, people: int, targets: Collection[str], level: float) -> Found:

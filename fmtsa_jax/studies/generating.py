@@ -78,8 +78,11 @@ def truth(model: Generating, cell: Cell, diary: Diary, targets: Sequence[str]) -
             simulation.named_values(single, cell.parameters),
             single.table.leaders,
         )
-    names = Names(labels)
-    return {labels[row].name: float(values[row]) for row in [row for name in targets for row in names[name]] or free}
+    names, exact = Names(labels), {label.name.casefold(): [row] for row, label in enumerate(labels)}
+    return {
+        labels[row].name: float(values[row])
+        for row in [row for name in targets for row in exact.get(name.casefold()) or names[name]] or free
+    }
 
 
 def _nested(parameters: Mapping[str, float]) -> dict[str, dict[str, float]]:

@@ -124,6 +124,8 @@ class Study:
             require_count("conditions", len(given), 0, MOST_CONDITIONS)
             return [dict(one) for one in given] or [{}]
         levels = [columns.as_list(own) for own in self.conditions.values()]
+        if not all(levels):
+            raise InputError("Each factor in conditions= needs at least one value.")
         require_count("conditions", math.prod(map(len, levels)), 1, MOST_CONDITIONS)
         return [dict(zip(self.conditions, values, strict=True)) for values in itertools.product(*levels)]
 

@@ -22,6 +22,8 @@ from fmtsa_jax.text import Summary
 if TYPE_CHECKING:
     from fmtsa_jax.networks.outcome.model import OutcomeModel
 
+_FAR = 8
+
 
 class Validation(NamedTuple):
     """Predicted log odds. `chosen` is the share of training sets in which each column was selected."""
@@ -140,6 +142,17 @@ class OutcomeFit:
     def predict(self, diary: Diary) -> pd.DataFrame:
         """New people's probabilities, from their diary and intake values. It is missing where there is no network."""
         table = features.given(self.model, require_diary(diary), self.codings)[1]
+        size, continuous = (
+            table.shape[1],
+            [coding.kind == "continuous" for coding in self.codings for _ in coding.terms],
+        )
+        distances = abs(table - self.pipeline.centre[:size]) / self.pipeline.scale[:size] * continuous
+        # Nobody in a sample of n can lie more than the root of n SDs from its mean.
+        for person, column in np.argwhere(distances > max(_FAR, len(self.people) ** 0.5)).tolist():
+            raise InputError(
+                f"Person {diary.people[person]} has {self.names[column]} = {table[person, column]:g}, far from "
+                "everyone the model was fitted to. If that means no answer, pass it as missing=."
+            )
         gaps, known = np.isnan(table).sum(1), np.ones(len(table), bool)
         if self.network is not None:
             scored = self.network.score(diary)

@@ -44,7 +44,7 @@ def sections(fit: "OutcomeFit", level: float) -> list[Block]:
         Heading("Cross-validated: what to expect for new people"),
         "An AUC of 0.5 is chance. A calibration slope below 1 means that the probabilities are too extreme.",
         scores.loc[:, :"calibration_slope"].round(2),
-        "At a probability of one half:",
+        f"At a probability of one half; yes means {fit.event}:",
         confusion.round(1),
         Heading("In-sample: flattering"),
         "Predictors were selected and scored on the same people, which makes even pure noise look good.",

@@ -1,13 +1,13 @@
 """The public `DSEMFit`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.data import Diary
+from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_extra
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.draws import person_seeds
@@ -19,6 +19,7 @@ from fmtsa_jax.models.multilevel.dsem import derived
 from fmtsa_jax.models.multilevel.dsem.bound import BoundDSEM
 from fmtsa_jax.models.multilevel.dsem.fitting import DsemEstimates, Problem, Settings
 from fmtsa_jax.models.multilevel.dsem.people import People
+from fmtsa_jax.results.fit import Values
 from fmtsa_jax.results.multilevel import COLUMNS, MultilevelFit, Numbers, summarised
 
 
@@ -64,6 +65,28 @@ class DSEMFit(MultilevelFit):
         return arviz.InferenceData(**groups) if arviz.__version__ < "1" else xarray.DataTree.from_dict(groups)
 
     # What follows serves the layers above.
+
+    @property
+    def answer_units(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.model.scales[:2]
+
+    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, "term"]:
+        """The moderators' terms, then the typical person's predictors."""
+        rest, typical, place = (
+            dict(values) if isinstance(values, Mapping) else values,
+            self.model.scales.predictor_centre[:, 0].copy(),
+            0,
+        )
+        for coding in self.model.predictors if isinstance(rest, dict) else ():
+            for name in [name for name in rest or () if columns.fold(name) == columns.fold(coding.name)]:
+                if standardised:
+                    raise InputError(
+                        "Standardised effects are averages over people, so they cannot be taken at a value of "
+                        f"{name!r}."
+                    )
+                typical[place : place + len(coding.terms)] = coding.encode(rest.pop(name))  # type: ignore[union-attr]
+            place += len(coding.terms)
+        return np.append(super().covariates(rest, standardised), typical)
 
     def methods(self) -> str:
         settings = self.settings
@@ -124,7 +147,8 @@ class DSEMFit(MultilevelFit):
     def network_draws(
         self, who: np.ndarray | None, covariates: np.ndarray, standardised: bool, draws: int, seed: int
     ) -> np.ndarray:
-        reported = self._reported(who, draws, seed)
+        covariates, typical = np.split(covariates, [len(self.model.within.terms)])
+        reported = self._reported(who, draws, seed, typical if len(typical) else None)
         found = derived.network(self.model.within, reported.reshape(len(reported), -1), covariates, standardised)
         found = found.reshape(-1, *reported.shape[1:])
         if standardised and draws:  # shrunken values are less variable than people are, which would bias the average
@@ -144,17 +168,21 @@ class DSEMFit(MultilevelFit):
         model, (coefficients, entries) = self.model, map(np.concatenate, self.estimates.chains[:2])
         return np.c_[model.linear(coefficients), model.spreads(entries), model.between_network(entries)]
 
-    def _reported(self, who: np.ndarray | None, count: int, seed: int) -> Float[np.ndarray, "row 1+draw who"]:
-        """The typical person has the predictors' means. NUTS's draws are taken evenly, and repeated if too few."""
+    def _reported(
+        self, who: np.ndarray | None, count: int, seed: int, typical: np.ndarray | None = None
+    ) -> Float[np.ndarray, "row 1+draw who"]:
+        """`typical` has the typical person's predictors. NUTS's draws are taken evenly, and repeated if too few."""
         model, (population, _, predictors, shrunken, chains) = self.model, self.estimates
-        size, shared = len(model.within.free), population.errors(count, seed)
+        shared = population.errors(count, seed)
         coefficients = population.coefficients + (population.coefficient_root @ shared)[0].T
         if chains is not None:
             chosen = np.unravel_index(np.arange(count) * chains.energy.size // max(count, 1), chains.energy.shape)
             coefficients = chains.coefficients[chosen]
         coefficients = np.concatenate([population.coefficients, coefficients])
         if who is None:
-            points = coefficients[:, None, :size]
+            points = model.design(model.scales.predictor_centre if typical is None else typical[:, None]).means(
+                coefficients
+            )
         elif shrunken is not None:
             drawn = shrunken.draw(who, person_seeds(self.sample.people[self.fitted[who]], seed), shared)[0]
             points = np.concatenate([shrunken.values[:, who], np.moveaxis(drawn, 2, 0)])

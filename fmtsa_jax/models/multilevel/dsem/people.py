@@ -70,7 +70,7 @@ class People(NamedTuple):
                     f"{name!r} is always {low[item, person]:g}, so its variance would be zero. Leave that variable "
                     "out, or give everyone one variance with random=['mean', 'lag', 'slope'].",
                 )
-        names = [*within.terms, *(term for coding in self.codings for term in coding.terms)]
+        names = [*within.terms, *(coding.name for coding in self.codings for _ in coding.terms)]
         unknown = np.concatenate([series.people.total(np.isnan(series.covariates)) > 0, np.isnan(self.predictors)])
         for column, person in np.argwhere(unknown).tolist():
             failures[person] = Failure(TOO_LITTLE_DATA, f"There is no value of {names[column]!r}.")

@@ -56,6 +56,10 @@ class MultilevelVARFit(MultilevelFit):
 
     # What follows serves the layers above.
 
+    @property
+    def answer_units(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.estimates.scales.mean[:, None], self.estimates.scales.sd[:, None]
+
     def methods(self) -> str:
         return self.model.methods()
 

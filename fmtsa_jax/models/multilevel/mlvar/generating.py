@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 def from_table(model: "MultilevelVAR", table: pd.DataFrame) -> dict[str, float]:
     """Random lagged effects become independent, and everyone gets the population's innovations."""
-    given, names = tables.named_estimates(table), model.variables
+    spelled, names = {label.name.casefold(): label.name for label in model.population_labels}, model.variables
+    given = {spelled.get(name.casefold(), name): value for name, value in tables.named_estimates(table).items()}
     if absent := [label.name for label in model.equations[0][0] if label.name not in given]:
         raise InputError(f"The table has no value of {absent[0]!r}; it should look like this model's fit.tidy().")
 
