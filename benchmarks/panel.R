@@ -13,6 +13,6 @@ results <- sapply(c(0, unique(data$set)), function(set) {
     fitMeasures(fit, c("chisq", "cfi", "tli", "rmsea", "rmsea.ci.lower", "rmsea.ci.upper", "srmr"))
   })[["elapsed"]]
   c(seconds, -2 * logLik(fit))
-})[, -1]
+})[, -1, drop = FALSE]
 cat(results[1, ], "\n")
 cat(format(results[2, ], digits = 12), "\n")

@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 
 import fmtsa_jax as fm
@@ -83,14 +82,8 @@ def study(conditions, replications):
 def report(table):
     stationary = table[table["stationary"]].assign(absolute=lambda rows: rows["proportional_bias"].abs())
     groups = stationary.groupby("estimator", sort=False)
-    shown = pd.concat(
-        {name: groups[name].agg(["mean", "std", "min", "max"]) for name in ("absolute", "type_1_error")}, axis=1
-    )
-    print(
-        (100 * shown.assign(convergence=groups["convergence"].mean(), coverage=groups["coverage"].mean()))
-        .round(1)
-        .to_string()
-    )
+    print((100 * groups[["absolute", "type_1_error"]].agg(["mean", "std", "min", "max"])).round(1).to_string())
+    print((100 * groups[["convergence", "coverage"]].mean()).round(1))
     example = stationary.query(
         "alpha_y == 0.3 and alpha_x == 0.3 and gamma == 0.2 and error_correlation == 0.4 and beta > 0"
     )
