@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import fmtsa_jax as fm
@@ -10,6 +11,12 @@ import fmtsa_jax as fm
 def own_cache(tmp_path_factory):
     """The command must not write to the user's."""
     os.environ["FMTSA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import n_of_1
 import numpy as np
 import pandas as pd
@@ -22,8 +21,7 @@ def fitted(**options):
 
 @pytest.fixture(scope="module")
 def fit():
-    yield fitted()
-    plt.close("all")
+    return fitted()
 
 
 @pytest.mark.parametrize(

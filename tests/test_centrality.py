@@ -206,7 +206,9 @@ def test_groups_differ_only_when_they_do(model, studies):
     assert (
         (edge["from"], edge["to"]) == ("b", "a") and edge["lower"] < 0.4 < edge["upper"] and found.tests["p"][0] < 0.01
     )
-    assert edge["first"] == pytest.approx(-0.15, abs=3 * edge["first_se"])
+    controls = two_groups(0).to_frame().query("arm == 'c'")[["a", "b"]].to_numpy().reshape(20, 60, 2)
+    slopes = [np.linalg.lstsq(np.c_[own[:-1], np.ones(59)], own[1:, 0])[0][1] for own in controls]
+    assert edge["first"] == pytest.approx(np.mean(slopes), abs=0.05)
     assert len(fm.plot.groups(found)) == 3 and "b -> a" in found.summary()
 
 

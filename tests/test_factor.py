@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import answers
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,7 +125,6 @@ def test_other_intervals_lie_near_walds(fit, ci):
 
 def test_figures_saving_and_the_command(fit, tmp_path):
     assert {"f1", "f2"} <= {text.get_text() for text in fm.plot.network(fit)[0, 0].texts}
-    plt.close("all")
     answers.data("dynamic_factor")[:150].to_csv(tmp_path / "items.csv", index=False)
     flags = [
         "--occasion",

@@ -166,7 +166,7 @@ def test_a_late_word_in_a_large_file_leaves_the_other_cells_alone(tmp_path):
 
 
 def test_limits_and_missing_extras_are_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "find_spec", lambda name: None)
+    monkeypatch.setattr("fmtsa_jax.errors.find_spec", lambda name: None)
     with pytest.raises(fm.InputError, match=r'pip install "\.\[formats\]"'):
         load(saved(tmp_path, "", name="diary.sav"))
     monkeypatch.setattr(reading, "MOST_BYTES", 10)

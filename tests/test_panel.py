@@ -1,5 +1,4 @@
 import answers
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -242,7 +241,6 @@ def test_diagram_report_and_command(fit, tmp_path, capsys):
     assert sorted(text.get_text() for text in fm.plot.paths(fit).texts) == sorted(
         f"{value:.2f}" for value in shown["estimate"]
     )
-    plt.close("all")
     answers.data("riclpm_constrained").rename(columns={"x": "<b>$x^$"}).to_csv(tmp_path / "waves.csv", index=False)
     flags = [
         "--person",
@@ -275,3 +273,26 @@ def test_diagram_report_and_command(fit, tmp_path, capsys):
 def test_mistakes_are_explained(options, message):
     with pytest.raises(fm.InputError, match=message):
         fm.RICLPM(**{"variables": ["x", "y"], **options}).fit(diary())
+
+
+@pytest.mark.parametrize("method", ["ml", "reml"])
+def test_ar1_residuals_bridge_gaps(method):
+    rows = answers.data("riclpm_constrained")
+    rows = rows.assign(y=rows["y"].mask(np.random.default_rng(0).random(len(rows)) < 0.25))
+    fit = fm.LaggedMLM("y", "x", "ar1", method=method).fit(fm.Diary(rows, person="id", occasion="wave"))
+    x, y = (rows[name].to_numpy().reshape(-1, 6) for name in "xy")
+    seen, apart = ~np.isnan(y[:, 1:].ravel()), abs(np.subtract.outer(range(5), range(5)))
+    design, outcome = (
+        np.c_[np.ones(len(seen)), (x - x.mean(1, keepdims=True))[:, :-1].ravel()][seen],
+        y[:, 1:].ravel()[seen],
+    )
+
+    def loglik(values):
+        cov = np.kron(np.eye(len(y)), values[2] + values[3] * values[4] ** apart)[seen][:, seen]
+        left, weighted = outcome - design @ values[:2], np.linalg.solve(cov, design)
+        restriction = np.linalg.slogdet(design.T @ weighted / (2 * np.pi))[1] * (method == "reml")
+        return -(np.linalg.slogdet(2 * np.pi * cov)[1] + left @ np.linalg.solve(cov, left) + restriction) / 2
+
+    values, errors = fit.tidy()[["estimate", "se"]].to_numpy().T
+    assert fit.glance()["loglik"][0] == pytest.approx(loglik(values), abs=1e-6)
+    assert_allclose([loglik(values + step) - loglik(values - step) for step in np.diag(errors / 100)], 0, atol=1e-4)

@@ -19,12 +19,6 @@ ODD = "<b>$x_1$</b>"
 plt.switch_backend("agg")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def odd_fit():
     frames = [oracle.series(seed=seed).rename(columns={"a": ODD, "x": r"_$\bad$"}) for seed in range(3)]

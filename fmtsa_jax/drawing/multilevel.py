@@ -45,7 +45,9 @@ class MultilevelNetworks:
             draws = fit.network_draws(who, covariates[:, 0], standardised, _DRAWS, 0)
         names = [[label.name for label in fit.network_labels(kind)] for kind in (standardised, True)]
         table = pd.DataFrame(summarised(draws[:, 0, 0], draws[:, 1:, 0].T, self.level), names[0])
-        if who is None and not standardised and not fit.sample.moderators:  # so that figure and table agree exactly
+        if (
+            who is None and not standardised and not any(label.moderator for label in fit.model.population_labels)
+        ):  # so that figure and table agree exactly
             table.update(self._population)
         strength = pd.Series(fit.network_draws(who, covariates[:, 0], True, 0, 0)[:, 0, 0], names[1])
         return table.assign(strength=strength.reindex(table.index).fillna(table["estimate"]))

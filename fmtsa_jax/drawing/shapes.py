@@ -94,7 +94,8 @@ class Layout:
             value, clear = network.values[to, of], bool(network.clear[to, of])
             width, colour = 0.7 + 4.3 * abs(network.strength[to, of]) / strongest * clear, BLUE if value > 0 else ORANGE
             curve = self._loop(to) if to == of else self._arc(of, to, network.directed)
-            label = Label(0, [f"{value:.2f}" if 0.005 <= abs(value) < 10 else number(value, 2)], 7.5, colour)
+            plain = 0.005 <= abs(value) < 10 or max(abs(value), abs(network.strength[to, of])) < 0.01
+            label = Label(0, [f"{value:z.2f}" if plain else number(value, 2)], 7.5, colour)
             beyond_loop = _along(curve, 0.5) + self.outward[to] * (3 + width / 2 + _extent(label, self.outward[to]))
             for place in [beyond_loop] if to == of else [] if crowded else self._places(curve, to, of):
                 if not any(_overlap(place - centre, label.half + half) for centre, half in taken):

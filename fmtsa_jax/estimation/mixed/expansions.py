@@ -53,7 +53,7 @@ class Expander:
 
     def __init__(self, batch: Batch, seeds: draws.Seeds, count: int) -> None:
         people, size = len(batch.series), batch.coordinates.lower.shape[1]
-        self._batch, self._count = batch, count
+        self._batch = batch
         noise = draws.Streams(seeds).draw("normal", count // 2, size).reshape(people, -1, size)
         self._noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.mT @ noise / (count // 2))).mT
         share = -(-people // parallel.cores())

@@ -123,6 +123,7 @@ class OutcomeFit:
         return pd.DataFrame(counts, pd.Index([0, 1], name="predicted"), pd.Index([0, 1], name="observed"))
 
     def roc(self, *, model: str = "network", in_sample: bool = False) -> pd.DataFrame:
+        require_extra("networks", "sklearn", "A ROC curve")
         from sklearn.metrics import roc_curve
 
         log_odds = self.log_odds(model, in_sample)

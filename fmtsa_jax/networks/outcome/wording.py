@@ -43,21 +43,23 @@ def sections(fit: "OutcomeFit", level: float) -> list[Block]:
     return [
         Heading("Cross-validated: what to expect for new people"),
         "An AUC of 0.5 is chance. A calibration slope below 1 means that the probabilities are too extreme.",
-        scores.loc[:, :"calibration_slope"].round(2),
+        scores.loc[:, :"calibration_slope"].map(_two_places),
         f"At a probability of one half; yes means {fit.event}:",
         confusion.round(1),
         Heading("In-sample: flattering"),
         "Predictors were selected and scored on the same people, which makes even pure noise look good.",
-        flattered.round(2),
+        flattered.map(_two_places),
         "Log odds per SD, and the share of training sets in which each predictor was selected:",
-        shown.fillna({"lasso": 0, "selected_in_folds": 1}).drop("intercept")
-        if len(shown) > 1
-        else "No predictor was selected.",
+        shown.drop("intercept") if len(shown) > 1 else "No predictor was selected.",
         *[separated] * bool(chosen["in_sample_se"].isna().any()),
         Heading("Data"),
         *fit.notes,
         *[_FORCE] * ("expected_force" in fit.model.measures),
     ]
+
+
+def _two_places(value: float) -> str:
+    return f"{value:z.2f}".replace("nan", "-")
 
 
 def methods(fit: "OutcomeFit") -> str:
