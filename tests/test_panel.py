@@ -279,7 +279,7 @@ def test_mistakes_are_explained(options, message):
 def test_ar1_residuals_bridge_gaps(method):
     rows = answers.data("riclpm_constrained")
     rows = rows.assign(y=rows["y"].mask(np.random.default_rng(0).random(len(rows)) < 0.25))
-    fit = fm.LaggedMLM("y", "x", "ar1", method=method).fit(fm.Diary(rows, person="id", occasion="wave"))
+    fit = fm.LaggedMLM("y", "x", "ar1", method=method).fit(fm.Diary(rows, person="id", occasion="occasion"))
     x, y = (rows[name].to_numpy().reshape(-1, 6) for name in "xy")
     seen, apart = ~np.isnan(y[:, 1:].ravel()), abs(np.subtract.outer(range(5), range(5)))
     design, outcome = (

@@ -33,7 +33,7 @@ def sections(fit: "OutcomeFit", level: float) -> list[Block]:
     chosen = fit.tidy(level).query("model == 'network'").set_index("predictor").rename_axis(None)
     shown = (
         chosen[["estimate", "lasso", "selected_in_folds"]]
-        .round(2)
+        .map(_two_places)
         .assign(in_sample_p=chosen["in_sample_p"].map(p_value))
     )
     confusion = (
