@@ -62,10 +62,8 @@ def test_lasso_paths_equal_scikit_learn():
     for lane, step in [(0, 2), (1, 6), (2, 11)]:
         own = weights[:, lane]
         sds = np.cov(table.T, aweights=own, bias=True).diagonal() ** 0.5
-        peer = LogisticRegression(
-            C=1 / (own.sum() * penalties[step]), l1_ratio=1, solver="saga", tol=1e-12, max_iter=100_000
-        )
-        peer.fit(table / sds, outcome, own)
+        peer = LogisticRegression(l1_ratio=1, solver="saga", tol=1e-12, max_iter=100_000)
+        peer.fit(table / sds, outcome, own / (own.sum() * penalties[step]))
         assert_allclose(found[step, :, lane], peer.coef_[0] / sds, atol=1e-5)
         assert deviances[step, lane] == pytest.approx(
             2 * log_loss(outcome[own == 0], peer.predict_proba(table[own == 0] / sds), normalize=False), 1e-4

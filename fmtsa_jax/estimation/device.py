@@ -102,7 +102,7 @@ def _compile(
     function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], device: Any
 ) -> Any:
     def build() -> tuple[Any, bool]:
-        place = jax.sharding.SingleDeviceSharding(device)
+        place = jax.sharding.make_single_device_sharding(device)
         arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
         lowered = jax.jit(partial(function, *static)).lower(*arguments)
         try:

@@ -95,11 +95,10 @@ def logistic(
     from sklearn.linear_model import LogisticRegression
 
     design, (coefficients, errors) = np.insert(table[:, used], 0, 1, axis=1), np.zeros((2, 1 + len(used)))
-    found = (
-        LogisticRegression(C=prior_variance, fit_intercept=False, solver="newton-cholesky", tol=1e-9)
-        .fit(design, outcome)
-        .coef_[0]
-    )
+    # The default penalty is a standard normal prior, and scikit-learn's releases name its argument differently.
+    prior_sd = np.sqrt(prior_variance)
+    solver = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-9 * prior_sd)
+    found = prior_sd * solver.fit(prior_sd * design, outcome).coef_[0]
     right = special.expit((2 * outcome - 1) * (design @ found))
     root, least = inverse_root(design.T * (right * (1 - right)) @ design)
     own = np.linalg.norm(root, axis=1)
@@ -110,11 +109,13 @@ def logistic(
 
 def _imputed(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """By chained random forests, as missForest does."""
+    from sklearn import impute
     from sklearn.ensemble import RandomForestRegressor
-    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-    from sklearn.impute import IterativeImputer
+
+    if "IterativeImputer" not in impute.__all__:  # before scikit-learn 1.10
+        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 
     if not np.isnan(scores).any():
         return scores
     forest = RandomForestRegressor(40, max_features="sqrt", random_state=int(rng.integers(2**31)))
-    return IterativeImputer(forest, max_iter=3, skip_complete=True, random_state=0).fit_transform(scores)
+    return impute.IterativeImputer(forest, max_iter=3, skip_complete=True, random_state=0).fit_transform(scores)
