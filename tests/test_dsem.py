@@ -280,6 +280,19 @@ def test_unusable_people_are_named_and_the_rest_fitted(study):
     assert fit.tidy().dropna(subset="person").groupby("person")["estimate"].count().eq(0).sum() == 1
 
 
+@pytest.mark.parametrize("unlike", ["the first answer", "an echo"])
+def test_a_person_whose_past_fixes_an_item_does_not_spoil_the_population(unlike):
+    frame = many.draw(30, 40)[0]
+    own, echo = frame["id"] == 2, frame["t"] == 9
+    frame.loc[own, "a"] = 1.0 * (frame["t"] == (0 if unlike == "the first answer" else 10))
+    frame.loc[own, "b"] = frame["b"] if unlike == "the first answer" else 2.0 * echo + (frame["t"] == 39)
+    with pytest.warns(fm.FitWarning, match="Person 2: 'a' follows exactly"):
+        fit = MODEL.fit(many.diary(frame))
+    found, without = (many.population(one)["estimate"] for one in (fit, MODEL.fit(many.diary(frame[~own]))))
+    assert_allclose(found, without, atol=0.005)
+    assert len(fm.DSEM(["a", "b"], random=["mean", "lag"]).fit(many.diary(frame)).glance()) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

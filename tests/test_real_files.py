@@ -60,6 +60,15 @@ def test_long_files(real_data, file, options, people, item):
     assert diary.describe([item])["usable_pairs"].sum() > 20 * people
 
 
+def test_dsem_fits_items_that_sit_at_their_floor(real_data):
+    rows = fm.Diary(
+        real_data / "fried2021/clean_ema.csv", person="ID", day="Day", beep="beepvar", duplicates="most_complete"
+    )
+    with pytest.warns(fm.FitWarning, match="were left out"):
+        population = fm.DSEM(["Q3", "Q5", "Q6"]).fit(rows).glance().iloc[0]
+    assert population["status"] in ("converged", "boundary") and population["n_people"] > 55
+
+
 def test_wide_file(real_data):
     names = [f"{variable}{wave}" for variable in "xy" for wave in range(1, 6)]
     frame = fm.Diary.from_wide(real_data / "riclpm_mulder/RICLPM.dat", ["x", "y"], names=names).to_frame()

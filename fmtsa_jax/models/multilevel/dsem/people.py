@@ -5,10 +5,11 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.data.moderators import Moderator, encode, per_person
+from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.models.multilevel.dsem.bound import BoundDSEM, Scales
@@ -17,8 +18,8 @@ from fmtsa_jax.results.sample import Sample, require_diary
 if TYPE_CHECKING:
     from fmtsa_jax.models.multilevel.dsem.model import DSEM
 
-# This many equal answers, and no other, put the likelihood's maximum at a variance of zero.
-_CONSTANT = 5
+# This many answers that fit exactly, and no other, put the likelihood's maximum at a variance of zero.
+_EXACT = 5
 
 
 class People(NamedTuple):
@@ -63,12 +64,19 @@ class People(NamedTuple):
         series, within, failures = self.sample.series, model.within, {}
         low, high = (series.people.reduce(how, series.answers, np.nan) for how in (np.fmin, np.fmax))
         own_variance = {label.outcome for label in model.person_labels if label.block.endswith("log_sd")}
-        for item, person in np.argwhere((low == high) & (series.people.total(series.answered) >= _CONSTANT)).tolist():
+        constant = (low == high) & (series.people.total(series.answered) >= _EXACT)
+        own_lags = any(label.block == "lag" for label in model.person_labels)
+        for item, person in np.argwhere(constant | (own_lags and _predictable(series, model.options.lags))).tolist():
             if (name := within.variables[item]) in own_variance:
+                cause = (
+                    f"is always {low[item, person]:g}"
+                    if constant[item, person]
+                    else "follows exactly from the preceding answers, as happens when it hardly ever changes"
+                )
                 failures[person] = Failure(
                     NO_VARIATION,
-                    f"{name!r} is always {low[item, person]:g}, so its variance would be zero. Leave that variable "
-                    "out, or give everyone one variance with random=['mean', 'lag', 'slope'].",
+                    f"{name!r} {cause}, so its variance would be zero. Leave that variable out, or give everyone one "
+                    "variance with random=['mean', 'lag', 'slope'].",
                 )
         names = [*within.terms, *(coding.name for coding in self.codings for _ in coding.terms)]
         unknown = np.concatenate([series.people.total(np.isnan(series.covariates)) > 0, np.isnan(self.predictors)])
@@ -77,3 +85,20 @@ class People(NamedTuple):
         for person in np.flatnonzero(series.occasions_answered() == 0).tolist():
             failures[person] = Failure(TOO_LITTLE_DATA, "There are no answers.")
         return dict(sorted(failures.items()))
+
+
+def _predictable(series: Series, lags: int) -> Bool[np.ndarray, "item person"]:
+    """Whether a regression on the preceding answers leaves nothing over, though it has answers to spare."""
+    usable, scores = position_in_run(series.begins) >= lags, series.standardised(series.units()).answers
+    for lag in range(lags + 1):
+        usable &= np.roll(series.all_answered, lag)
+    rows, steps = series.people.where(usable)
+    gram = steps.gram(
+        np.concatenate([np.ones((1, len(rows))), *(scores[:, rows - lag] for lag in range(lags, -1, -1))])
+    )
+    past = 1 + lags * len(scores)
+    sizes, vectors = np.linalg.eigh(gram[:, :past, :past])
+    spanned = sizes > 1e-9 * sizes[:, -1:]
+    explained = (vectors.mT @ gram[:, :past, past:]) ** 2 / np.where(spanned, sizes, np.inf)[..., None]
+    left = gram.diagonal(axis1=1, axis2=2)[:, past:] - explained.sum(1)
+    return (1e-9 * steps.counts > left.T) & (steps.counts - spanned.sum(1) >= _EXACT)
