@@ -293,6 +293,17 @@ def test_a_person_whose_past_fixes_an_item_does_not_spoil_the_population(unlike)
     assert len(fm.DSEM(["a", "b"], random=["mean", "lag"]).fit(many.diary(frame)).glance()) == 1
 
 
+def test_people_with_a_constant_item_leave_a_factor_model_only_if_they_spoil_it():
+    frame, rng = many.draw(40, 50, log_sd_sd=0.5)[0], np.random.default_rng(0)
+    frame = frame.assign(**{name: frame["a"] + rng.normal(0, 0.6, len(frame)) for name in "xy"})
+    model = fm.DSEM({"f": ["x", "y"]})
+    brief = frame.assign(x=frame["x"].mask(frame["id"] == 0, 1)).query("id > 0 or t < 8")
+    assert model.fit(many.diary(brief)).glance()["n_people"][0] == 40
+    with pytest.warns(fm.FitWarning, match="10 of 40 people were left out"):
+        fit = model.fit(many.diary(frame.assign(x=frame["x"].mask(frame["id"] < 10, 1))))
+    many.assert_recovers(fit, {"loading(f, y)": 1, "error_log_sd(x)": np.log(0.6)})
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

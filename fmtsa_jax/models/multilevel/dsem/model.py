@@ -118,6 +118,9 @@ class DSEM(ModeratedOptions):
                 raise InputError("method='nuts' needs a random effect. Name one in random=.")
         left_out = people.left_out(model)
         outcome, estimates = Problem(model, people, left_out, settings).fit(progress)
+        # A factor's constant item spoils a fit only if it drags everyone's error variance to zero, so it gets a chance.
+        if estimates is None and (more := people.left_out(model, factors_too=True)).keys() != left_out.keys():
+            left_out, (outcome, estimates) = more, Problem(model, people, more, settings).fit(progress)
         return DSEMFit(
             model, people.sample, outcome, left_out, people.sample.pooled_spread(), estimates, settings
         ).announced()

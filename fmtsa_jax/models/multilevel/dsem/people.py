@@ -60,10 +60,15 @@ class People(NamedTuple):
         centre, scale = Ragged(np.array([len(series)])).moments(self.predictors)
         return Scales(*everyone.units(), centre, np.where(scale > 0, scale, 1))
 
-    def left_out(self, model: BoundDSEM) -> dict[int, Failure]:
+    def left_out(self, model: BoundDSEM, factors_too: bool = False) -> dict[int, Failure]:
+        """With `factors_too`, a factor's random variance counts as that of each of its items."""
         series, within, failures = self.sample.series, model.within, {}
         low, high = (series.people.reduce(how, series.answers, np.nan) for how in (np.fmin, np.fmax))
         own_variance = {label.outcome for label in model.person_labels if label.block.endswith("log_sd")}
+        if factors_too:
+            own_variance |= {
+                item for name, own in model.options.factors.items() if name in own_variance for item in own
+            }
         constant = (low == high) & (series.people.total(series.answered) >= _EXACT)
         own_lags = any(label.block == "lag" for label in model.person_labels)
         for item, person in np.argwhere(constant | (own_lags and _predictable(series, model.options.lags))).tolist():
