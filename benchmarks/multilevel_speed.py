@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/multilevel_speed.py [mlvar] [laplace] [nuts [whole] [both]]
 
-The textbook sampler takes about an hour, so only `whole` runs it. Otherwise its chains run on our filter, which gives
+The textbook sampler takes 25 minutes, so only `whole` runs it. Otherwise its chains run on our filter, which gives
 the same density, and their gradients are counted and priced at the textbook filter's measured time.
 """
 
