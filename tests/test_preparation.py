@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmtsa_jax as fm
+from fmtsa_jax.data import moderators
 
 NAN = np.nan
 SMALL = pd.DataFrame(
@@ -170,3 +171,35 @@ def test_codes_are_noticed_on_other_scales_and_among_categories(values):
 def test_the_first_beep_moderates_all_but_the_lags(study):
     fit = fm.ModeratedVAR(["cheerful", "down"], ["first_beep"]).fit(study)
     assert set(fit.tidy().dropna(subset="moderator")["block"]) == {"mean", "innovation"}
+
+
+def joined_scores(diary_ids, table_ids):
+    diary = fm.Diary(pd.DataFrame({"id": diary_ids, "t": 1}), person="id", occasion="t")
+    table = pd.DataFrame({"id": table_ids, "score": range(len(table_ids))})
+    return diary.join(table, person="id").to_frame().set_index("person")["score"].fillna(-1).to_dict()
+
+
+def test_a_join_survives_what_spreadsheets_do_to_ids():
+    assert joined_scores(["007", "042", "100"], [100, 42, 7]) == {"007": 2, "042": 1, "100": 0}
+    assert joined_scores(["p1", "Jose\u0301"], ["Jos\xe9", "P1"]) == {"p1": 1, "Jos\xe9": 0}
+
+
+def test_a_join_never_guesses_between_similar_ids():
+    assert joined_scores(["07", "7", "8"], [7, 8]) == {"07": -1, "7": 0, "8": 1}
+    assert joined_scores(["007", "8"], ["07", "7", "8"]) == {"007": -1, "8": 2}
+
+
+def test_a_joined_tables_mistakes_are_named_by_its_own_rows(tmp_path):
+    (path := tmp_path / "intake.csv").write_text("id,bdi\nother,20\nUser #7,31\n007,-99\n")
+    with pytest.raises(fm.InputError, match="-99 in row 4 of the joined table"):
+        small().join(path, person="id").select(["007", "User #7"]).numbers("bdi")
+    cleaned = small().join(path, person="id", missing=[-99])
+    assert np.nanmax(cleaned.numbers("bdi")) == np.nanmin(cleaned.numbers("bdi")) == 31
+    assert "Emptied 1 cell" in cleaned.notes[-1]
+
+
+def test_one_word_in_two_unicode_forms_is_one_level():
+    frame = pd.DataFrame({"t": range(4), "place": ["caf\xe9", "home", "cafe\u0301", "\uff48ome"]})
+    coding, values = moderators.observe(fm.Diary(frame, occasion="t"), "place", set())
+    assert len(coding.levels) == 2
+    assert_array_equal(values, [[0, 1, 0, 1]])

@@ -1,5 +1,6 @@
 """Finds columns by name and reads their cells as numbers."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def fold(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def find(name: object, columns: Iterable[str]) -> str:
@@ -35,7 +36,7 @@ def as_list(given: Any) -> list[Any]:
 
 def among(people: pd.Index, wanted: Any) -> Bool[np.ndarray, "person"]:
     """Marks the `wanted` people, who may be given as numbers or as text."""
-    known, names = people.astype(str), {str(person).strip() for person in as_list(wanted)}
+    known, names = people.astype(str), {unicodedata.normalize("NFC", str(person).strip()) for person in as_list(wanted)}
     if not names:
         raise InputError("Name at least one person.")
     if absent := names - set(known):
@@ -128,7 +129,7 @@ def identifiers(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if pd.api.types.is_float_dtype(names) and (names % 1 == 0).all() and (abs(names) < 2**53).all():
         names = names.astype(np.int64)
     elif not is_numeric(names):
-        names = names.astype(str).str.strip()
+        names = names.astype(str).str.strip().str.normalize("NFC")
         names = names.where(names != "")
         if names.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
             names = names.astype(np.int64)

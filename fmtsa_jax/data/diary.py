@@ -183,8 +183,10 @@ class Diary:
 
     def join(self, source: Any, *, person: str, missing: Any = None, **file: Any) -> Self:
         """Adds the columns of a table with one row per person, whose ids are in its column `person`."""
-        table = joining.read_people(source, person, missing, _file_options(file), [])
-        return self.with_numbers(*joining.spread(table, self.grid, self.present, self.columns))
+        notes: list[str] = []
+        table = joining.read_people(source, person, missing, _file_options(file), notes)
+        joined, note = joining.join(self._table, table)
+        return self._changed(joined, " ".join([note, *(one for one in notes if not isinstance(one, Aside))]))
 
     def select(self, people: Sequence[Any]) -> Self:
         chosen = columns.among(self.grid.people, people)

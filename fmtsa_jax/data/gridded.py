@@ -34,6 +34,7 @@ class Gridded:
     Attributes:
         origin: The table's row at each row of the grid, or -1.
         added: Columns that have an entry for each row of the grid. They hide the table's columns of the same name.
+        joined: For added columns from a table of people, each person's row number in that table.
     """
 
     table: pd.DataFrame
@@ -41,6 +42,7 @@ class Gridded:
     grid: Grid
     roles: Roles
     added: Mapping[str, Any] = field(default_factory=dict)
+    joined: Mapping[str, pd.Index] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:
@@ -52,7 +54,8 @@ class Gridded:
 
     def column(self, name: str) -> pd.Series:
         """Indexed by the source's row numbers, which mean nothing where a row is not `present`."""
-        return pd.Series(self.values(self.names.index(name)), self._row_numbers, name=name, copy=False)
+        rows = self.joined[name].repeat(self.grid.lengths) if name in self.joined else self._row_numbers
+        return pd.Series(self.values(self.names.index(name)), rows, name=name, copy=False)
 
     def values(self, position: int) -> Any:
         name, grid, roles = self.names[position], self.grid, self.roles
@@ -74,13 +77,14 @@ class Gridded:
     def keep(self, people: Bool[np.ndarray, "person"]) -> Self:
         rows = people.repeat(self.grid.lengths)
         added = {name: values[rows] for name, values in self.added.items()}
-        return replace(self, origin=self.origin[rows], grid=self.grid.keep(people), added=added)
+        joined = {name: numbers[people] for name, numbers in self.joined.items()}
+        return replace(self, origin=self.origin[rows], grid=self.grid.keep(people), added=added, joined=joined)
 
     def by_day(self, aggregated: Mapping[str, Any]) -> "Gridded":
         """A row per day, with these columns and those that say who and which day."""
         roles = self.roles._replace(beep=None, time=None)
         origin = np.maximum.reduceat(self.origin, np.flatnonzero(self.grid.opens_day))
-        return Gridded(self.table[roles.named], origin, self.grid.by_day(), roles, aggregated)
+        return Gridded(self.table[roles.named], origin, self.grid.by_day(), roles, aggregated, self.joined)
 
     @cached_property
     def _row_numbers(self) -> pd.Index:
