@@ -203,3 +203,9 @@ def test_one_word_in_two_unicode_forms_is_one_level():
     coding, values = moderators.observe(fm.Diary(frame, occasion="t"), "place", set())
     assert len(coding.levels) == 2
     assert_array_equal(values, [[0, 1, 0, 1]])
+
+
+def test_a_table_of_people_names_the_rows_that_it_drops():
+    table = pd.DataFrame({"id": ["007", None, "User #7"], "bdi": [20, 25, 31]})
+    for diary in (fm.Diary.from_people(table, person="id"), small().join(table, person="id")):
+        assert "(row 1)" in diary.notes[-1]

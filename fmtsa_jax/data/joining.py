@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.data import columns, preparation, reading
+from fmtsa_jax.data import clocks, columns, reading
 from fmtsa_jax.data.building import Rules, build
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
@@ -18,13 +18,13 @@ _ONE_OCCASION = "person_row"
 
 def read_people(source: Any, person: str, missing: Any, file: dict[str, Any], notes: list[str]) -> Gridded:
     table, found = reading.load(source, FileOptions([person], person, **file), notes)
-    codes, people = columns.identifiers(table[columns.find(found, table.columns)])
+    roles = Roles(columns.find(found, table.columns), occasion=_ONE_OCCASION)
+    codes, people = columns.identifiers(table[roles.person])
     if (rows := np.bincount(codes[codes >= 0], minlength=1)).max() > 1:
         raise InputError(f"Person {people[rows.argmax()]} has {rows.max()} rows in a table that needs one per person.")
-    roles = Roles(columns.find(found, table.columns), occasion=_ONE_OCCASION)
-    if missing is not None:
-        table = preparation.without_codes(table, missing, roles, notes)
-    return build(table.assign(**{_ONE_OCCASION: 1}), roles, Rules(), [])
+    gridded = build(table.assign(**{_ONE_OCCASION: 1}), roles, Rules(missing=missing), notes)
+    notes.remove(clocks.Occasions.description)  # the one occasion is not the user's
+    return gridded
 
 
 def join(diary: Gridded, table: Gridded) -> tuple[Gridded, str]:
