@@ -232,9 +232,10 @@ def study(arguments: Namespace) -> str:
     files.prepare(arguments.out, _STUDY_RESULTS, [arguments.file])
     with inputs.cluster(arguments.scheduler) as client:
         results = planned.run(arguments.out, client=client)
-    text = results.summary() + outputs.write(arguments.out, _STUDY_RESULTS[:1], [results.tidy()])
-    if results.tidy()["bias"].notna().any():
-        first = results.tidy().dropna(subset="bias")["parameter"].iloc[0]
+    table = results.tidy()
+    text = results.summary() + outputs.write(arguments.out, _STUDY_RESULTS[:1], [table])
+    if table["bias"].notna().any():
+        first = table.dropna(subset="bias")["parameter"].iloc[0]
         text += outputs.figure(fm.plot.study(results, parameter=first)[0, 0].figure, arguments.out / _STUDY_RESULTS[1])
     return text
 

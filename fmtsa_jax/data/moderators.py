@@ -1,7 +1,7 @@
 """Turns named columns into the numbers that drive a model at every occasion."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from numbers import Real
@@ -136,6 +136,18 @@ def per_person(
             f"{name!r} changes within person {diary.grid.people[varying.argmax()]}; it must have one value per person."
         )
     return coding, low
+
+
+def of_people(
+    diary: Diary, names: Iterable[str], categorical: Iterable[str], codings: Sequence[Moderator] = ()
+) -> tuple[list[Moderator], Float[np.ndarray, "term person"]]:
+    """Several columns with one value per person. `codings` are those of an earlier diary."""
+    as_levels = set(map(columns.fold, categorical))
+    found = [
+        per_person(diary, name, columns.fold(name) in as_levels, coding) for name, coding in zip_longest(names, codings)
+    ]
+    values = np.concatenate([np.zeros((0, len(diary.grid.people))), *(own for _, own in found)])
+    return [coding for coding, _ in found], values
 
 
 def _holds_categories(column: pd.Series) -> bool:

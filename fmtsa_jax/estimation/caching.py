@@ -50,8 +50,8 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
     return path
 
 
-def cached(build: Callable[[], tuple[Any, bool]], inputs: tuple[Any, ...], device: Any) -> Any:
-    """`build` compiles, and says whether the code calls LAPACK. An input that shows an address cannot be recognised."""
+def cached(build: Callable[[], tuple[Any, Any]], inputs: tuple[Any, ...], device: Any) -> Any:
+    """`build` gives the compiled and the lowered code. An input that shows an address cannot be recognised."""
     words = repr([f"{one.__module__}.{one.__qualname__}" if inspect.isfunction(one) else one for one in inputs])
     if _folder is None or " at 0x" in words:
         return build()[0]
@@ -65,9 +65,9 @@ def cached(build: Callable[[], tuple[Any, bool]], inputs: tuple[Any, ...], devic
             if needs_lapack:  # JAX loads it only when it lowers a call
                 jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2))
             return serialize_executable.deserialize_and_load(code, trees[0], trees[1], execution_devices=[device])
-    compiled, needs_lapack = build()
+    compiled, lowered = build()
     with suppress(Exception):  # a full disk, or a device whose code cannot be saved
-        content = pickle.dumps((serialize_executable.serialize(compiled), needs_lapack))
+        content = pickle.dumps((serialize_executable.serialize(compiled), "lapack_" in lowered.as_text()))
         with replacing(path) as draft:
             draft.write_bytes(_digest(content) + b"\n" + content)
         for old in sorted(_folder.glob(f"*{_SUFFIX}"), key=lambda one: one.stat().st_mtime)[:-MOST_FILES]:

@@ -101,7 +101,7 @@ def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) ->
 def _compile(
     function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], device: Any
 ) -> Any:
-    def build() -> tuple[Any, bool]:
+    def build() -> tuple[Any, Any]:
         place = jax.sharding.make_single_device_sharding(device)
         arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
         lowered = jax.jit(partial(function, *static)).lower(*arguments)
@@ -109,6 +109,6 @@ def _compile(
             compiled = lowered.compile(_CPU_OPTIONS if on_cpu() else None)
         except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
             compiled = lowered.compile()
-        return compiled, "lapack_" in lowered.as_text()
+        return compiled, lowered
 
     return caching.cached(build, (function, *static, tree, shapes), device)

@@ -83,7 +83,9 @@ def compare_groups(
     if not isinstance(model, SeriesModel | DSEM | MultilevelVAR):
         raise InputError(f"Expected a model, such as fm.MultilevelVAR(...), not a {type(model).__name__}.")
     require_count("permutations", permutations, 19, 1_000_000)
-    results.adjust(pd.DataFrame({"p": [wald.critical_value(level) * 0]}), adjust)
+    # A wrong level or method should not cost the fit.
+    wald.critical_value(level)
+    results.adjust(pd.DataFrame({"p": [0.0]}), adjust)
     coding, (membership, *more) = per_person(require_diary(diary), group, as_levels=True)
     if more:
         raise InputError(f"{group!r} has {len(coding.levels)} groups. Keep two of them with select().")

@@ -30,10 +30,8 @@ def centrality(
 ) -> np.ndarray:
     """One network's measures with their intervals: the population's, unless a person is named. See `fm.centrality`."""
     found = source(fit_or_weights, {name: value for name, value in options.items() if name in Request._fields})
-    whose, names = (
-        "" if one_code(found, person)[0] < 0 else f"Person {found.people[one_code(found, person)[0]]}. ",
-        as_names(measures),
-    )
+    (code,), names = one_code(found, person), as_names(measures)
+    whose = "" if code < 0 else f"Person {found.people[code]}. "
     table = networks.centrality(fit_or_weights, measures=names, person=person, level=level, **options)[
         : len(found.nodes)
     ]

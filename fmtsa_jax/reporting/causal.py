@@ -1,7 +1,6 @@
 """What the report of a causal fit shows."""
 
 from collections.abc import Iterator, Sequence
-from importlib.metadata import version
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,6 +12,7 @@ from fmtsa_jax.models import CausalFit
 from fmtsa_jax.models.causal import positivity, summary
 from fmtsa_jax.plot.style import styled
 from fmtsa_jax.reporting.images import embedded
+from fmtsa_jax.reporting.sentences import software
 from fmtsa_jax.reporting.tables import Table
 from fmtsa_jax.text import number
 
@@ -84,7 +84,7 @@ class CausalPage:
             f"Effects follow from the {'Monte Carlo ' * bool(model.interactions)}g-formula.",
             f"Their {self.level:.0%} intervals come from {draws:,} joint draws of coefficient paths, variances and "
             "change points, given the kinds of the coefficients." * bool(draws and self.fit.sample.has_data),
-            f"The software was fmtsa_jax {version('fmtsa_jax')}.",
+            software(),
         ]
         return " ".join(filter(None, sentences))
 

@@ -1,11 +1,10 @@
 """What the reports of an outcome model and of a group comparison show."""
 
-from importlib.metadata import version
-
 from fmtsa_jax import plot
 from fmtsa_jax.networks import GroupComparison, OutcomeFit
 from fmtsa_jax.networks.outcome import wording
 from fmtsa_jax.reporting.images import embedded
+from fmtsa_jax.reporting.sentences import software
 from fmtsa_jax.reporting.tables import page_blocks
 
 
@@ -14,7 +13,7 @@ class OutcomePage:
 
     def __init__(self, fit: OutcomeFit, level: float) -> None:
         self.description, self.outcome = wording.description(fit), wording.headline(fit, level)
-        self.methods = f"{wording.methods(fit)} The software was fmtsa_jax {version('fmtsa_jax')}."
+        self.methods = f"{wording.methods(fit)} {software()}"
         self.blocks = [
             ("image", ("ROC curves and calibration", embedded(plot.roc(fit)[0].figure))),
             *page_blocks(wording.sections(fit, level)),
@@ -35,6 +34,6 @@ class GroupPage:
 
     def __init__(self, comparison: GroupComparison) -> None:
         self.description, self.outcome = " against ".join(comparison.names) + ".", ""
-        self.methods = f"{comparison.description} The software was fmtsa_jax {version('fmtsa_jax')}."
+        self.methods = f"{comparison.description} {software()}"
         figure = embedded(plot.groups(comparison)[0].figure)
         self.blocks = [("image", ("The groups' networks", figure)), *page_blocks(comparison.summary().blocks[1:])]

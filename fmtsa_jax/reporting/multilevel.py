@@ -1,7 +1,6 @@
 """What the report of a multilevel fit shows."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.drawing.multilevel import MultilevelNetworks
 from fmtsa_jax.reporting.networks import MOST_PEOPLE
+from fmtsa_jax.reporting.sentences import software
 from fmtsa_jax.reporting.tables import Table, page_blocks
 from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.text import number
@@ -27,7 +27,7 @@ class MultilevelPage:
         )
         self.listed *= bool(fit.estimates)
         self.blocks, self.layout = page_blocks(fit.sections(self.level)), shapes.Layout(tuple(fit.model.nodes))
-        self.methods = f"{fit.methods()} The software was fmtsa_jax {version('fmtsa_jax')}."
+        self.methods = f"{fit.methods()} {software()}"
         if fit.estimates:
             self._networks, self._own = MultilevelNetworks(fit, level=self.level), fit.person_numbers(self.level)
 

@@ -1,11 +1,11 @@
 """What the report of a panel fit shows."""
 
-from importlib.metadata import version
 from typing import Any
 
 from fmtsa_jax import plot
 from fmtsa_jax.models.panel.cross_lagged import BoundRICLPM
 from fmtsa_jax.reporting.images import embedded
+from fmtsa_jax.reporting.sentences import software
 from fmtsa_jax.reporting.tables import page_blocks
 from fmtsa_jax.results import PanelFit
 from fmtsa_jax.results.inference import Method
@@ -24,10 +24,7 @@ class PanelPage:
     def __init__(self, fit: PanelFit, intervals: dict[str, Any]) -> None:
         method = Method.of(intervals)
         self.fit, self.outcome = fit, fit.outcome
-        self.methods = (
-            f"{fit.model.methods()} Estimates have {method.level:.0%} {_INTERVALS[method.ci]}. "
-            f"The software was fmtsa_jax {version('fmtsa_jax')}."
-        )
+        self.methods = f"{fit.model.methods()} Estimates have {method.level:.0%} {_INTERVALS[method.ci]}. {software()}"
         groups = fit.model.structure.groups if isinstance(fit.model, BoundRICLPM) and len(fit.estimates.fitted) else ()
         diagrams = (embedded(plot.paths(fit, group=group, level=method.level).figure) for group in groups)
         self.blocks = [

@@ -118,3 +118,7 @@ def _association(fit: Fit, label: Label, rises: bool) -> str:
     else:
         change = f"{height} {label.block} of {to}"
     return f"{subject} is associated with {change}"
+
+
+def software() -> str:
+    return f"The software was fmtsa_jax {version('fmtsa_jax')}."

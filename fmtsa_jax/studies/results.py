@@ -87,7 +87,8 @@ class StudyResults:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        return self._joined([_labels(one) | _performance(one.found, _labels(one)["true"]) for one in self.outcomes])
+        labelled = ((_labels(one), one.found) for one in self.outcomes)
+        return self._joined([labels | _performance(found, labels["true"]) for labels, found in labelled])
 
     def _joined(self, parts: Sequence[dict[str, np.ndarray]]) -> pd.DataFrame:
         table = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})

@@ -68,6 +68,12 @@ def inverse_root(information: Float[np.ndarray, "... size size"]) -> tuple[np.nd
     return root, sizes.min(-1, initial=1)
 
 
+def square_root(cov: Float[np.ndarray, "... size size"]) -> Float[np.ndarray, "... size size"]:
+    """The symmetric one, which a singular matrix has too."""
+    sizes, vectors = np.linalg.eigh(cov)
+    return vectors * np.sqrt(np.maximum(sizes, 0))[..., None, :] @ vectors.mT
+
+
 def _summed(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left' right, summed over people."""
     return left.reshape(len(left), -1, left.shape[-1]).mT @ right.reshape(len(right), -1, right.shape[-1])

@@ -8,7 +8,7 @@ from scipy import special
 
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.marginal import Evidence, inverse
+from fmtsa_jax.estimation.mixed.marginal import Evidence, inverse, square_root
 
 
 class Quadratic(NamedTuple):
@@ -100,11 +100,9 @@ def shrink(people: Quadratic, design: Design, population: Population, pattern: P
             errors * np.sqrt(2 / np.pi) / special.erfcx(-np.minimum(ratio, 20) / np.sqrt(2)) * pattern.is_variance
         )[:, None]
     )
-    sizes, vectors = np.linalg.eigh(
-        np.linalg.solve(np.eye(mean.shape[2]) + wide @ people.information, wide) + moves @ moves.mT
-    )
+    own = np.linalg.solve(np.eye(mean.shape[2]) + wide @ people.information, wide)
     return Shrunken(
         mean + score @ cov[:, 0],
-        vectors * np.sqrt(np.maximum(sizes, 0))[:, :, None] @ vectors.mT,
+        square_root(own + moves @ moves.mT),
         carried[..., design.effect] * design.values[:, :, None] @ population.coefficient_root[:, None],
     )

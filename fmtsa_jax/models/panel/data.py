@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.data import Diary
-from fmtsa_jax.data.moderators import per_person
+from fmtsa_jax.data.moderators import of_people
 from fmtsa_jax.errors import InputError, listing
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.results.sample import require_diary
@@ -51,8 +51,8 @@ class Panel(NamedTuple):
             )
         answers = np.full((len(variables), len(grid.people), last - first + 1), np.nan)
         answers[:, grid.person, grid.occasion - first] = [diary.numbers(name) for name in variables]
-        codings = [per_person(diary, name, name == groups) for name in (*covariates, *filter(None, [groups]))]
-        values = np.concatenate([answers[:0, :, 0], *(own for _, own in codings)])
+        grouping = [groups] if groups else []
+        codings, values = of_people(diary, (*covariates, *grouping), grouping)
         lacking = {
             "answers": np.logical_and.reduce(np.isnan(answers).mT.reshape(-1, len(grid.people))),
             "a covariate or the group": np.isnan(values).any(0),
@@ -64,8 +64,8 @@ class Panel(NamedTuple):
         ]
         if not len(kept := np.flatnonzero(~np.logical_or(*lacking.values()))):
             raise InputError("Nobody has both answers and all covariates.")
-        terms = tuple(term for coding, _ in codings[: len(covariates)] for term in coding.terms)
-        levels = codings[-1][0].levels if groups else (None,)
+        terms = tuple(term for coding in codings[: len(covariates)] for term in coding.terms)
+        levels = codings[-1].levels if groups else (None,)
         answers, group = answers[:, kept], (np.arange(1, len(levels)) @ values[len(terms) :, kept]).astype(int)
         if len(absent := np.flatnonzero(np.bincount(group, minlength=len(levels)) == 0)):
             raise InputError(f"Nobody is left in group {levels[absent[0]]!r}. Remove its people with select().")

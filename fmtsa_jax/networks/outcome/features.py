@@ -1,14 +1,13 @@
 """The columns from which an outcome is predicted."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.data import Diary, columns
-from fmtsa_jax.data.moderators import Moderator, per_person
+from fmtsa_jax.data import Diary
+from fmtsa_jax.data.moderators import Moderator, of_people
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.networks import measures
 from fmtsa_jax.networks.central_nodes import relative
@@ -23,14 +22,8 @@ def given(
     model: "OutcomeModel", diary: Diary, codings: Sequence[Moderator] = ()
 ) -> tuple[list[Moderator], Float[np.ndarray, "person term"]]:
     """The intake variables, then the candidates. `codings` are those of the training people."""
-    levels = set(map(columns.fold, model.categorical))
-    found = [
-        per_person(diary, name, columns.fold(name) in levels, coding)
-        for name, coding in zip_longest((*model.intake, *model.candidates), codings)
-    ]
-    return [coding for coding, _ in found], np.concatenate(
-        [np.zeros((0, len(diary.people))), *(own for _, own in found)]
-    ).T
+    found, values = of_people(diary, (*model.intake, *model.candidates), model.categorical, codings)
+    return found, values.T
 
 
 def network_names(model: "OutcomeModel", nodes: Sequence[str]) -> list[str]:

@@ -38,7 +38,8 @@ def auc_limits(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray
     lower, upper = special.expit(
         list(wald.limits(special.logit(centre), error / centre / (1 - centre), level).values())
     )
-    return {"lower": min(lower, auc(log_odds, outcome)), "upper": max(upper, auc(log_odds, outcome))}
+    area = auc(log_odds, outcome)
+    return {"lower": min(lower, area), "upper": max(upper, area)}
 
 
 def effect_sizes(area: float, base_rate: float) -> dict[str, float]:

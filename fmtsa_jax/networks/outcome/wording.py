@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from fmtsa_jax.networks.outcome.pipeline import NETWORK
 from fmtsa_jax.text import Block, Heading, p_value
 
 if TYPE_CHECKING:
@@ -11,7 +12,7 @@ _FORCE = "The author of expected force holds patents in this area, and withholds
 
 
 def description(fit: "OutcomeFit") -> str:
-    outcome, second = fit.validation.outcome, (fit.pipeline.block == 1).sum()
+    outcome, second = fit.validation.outcome, (fit.pipeline.block == NETWORK).sum()
     return (
         f"Prediction of {fit.event} ({outcome.sum():,} of {len(outcome):,} people) from {len(fit.model.intake)} intake "
         f"variables and {second} further predictors."

@@ -99,7 +99,7 @@ class DSEMFit(MultilevelFit):
         return (
             f"{self.model.methods()} For standardised columns, the priors were normal with SD {COEFFICIENT_SD:g} on "
             f"coefficients, half-normal with scale {SD_SCALE:g} on SDs, and LKJ({LKJ_SHAPE:g}) on correlations. The "
-            f"No-U-Turn sampler ran {settings.chains} chains of {settings.draws or 500:,} draws, after "
+            f"No-U-Turn sampler ran {settings.chains} chains of {settings.per_chain:,} draws, after "
             f"{settings.warmup:,} of warm-up."
         )
 

@@ -10,6 +10,7 @@ from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.batch import Batch
 from fmtsa_jax.estimation.mixed import laplace
 from fmtsa_jax.estimation.mixed.expansions import Expander, default_draws
+from fmtsa_jax.estimation.mixed.marginal import square_root
 from fmtsa_jax.estimation.mixed.population import Population, Shrunken, shrink
 from fmtsa_jax.estimation.mixed.posterior import Chains, Frame
 from fmtsa_jax.estimation.model import BOUNDARY, CONVERGED, NOT_CONVERGED, NOT_IDENTIFIED, Failure
@@ -36,6 +37,10 @@ class Settings(NamedTuple):
     chains: int = 4
     warmup: int = 150
     seed: int = 0
+
+    @property
+    def per_chain(self) -> int:
+        return self.draws or 500
 
 
 class DsemEstimates(NamedTuple):
@@ -156,9 +161,9 @@ class Problem:
     ) -> tuple[Outcome, DsemEstimates | None]:
         from fmtsa_jax.estimation.mixed import nuts  # not at the top, as blackjax is an extra
 
-        model, (_, count, chains, warmup, seed) = self.model, self.settings
+        model, count, (_, _, chains, warmup, seed) = self.model, self.settings.per_chain, self.settings
         frame = Frame.of(solution, self.design, model.pattern, model.coordinates.internal)
-        found = nuts.sample(model.within.likelihood(batch.series), frame, chains, warmup, count or 500, seed, progress)
+        found = nuts.sample(model.within.likelihood(batch.series), frame, chains, warmup, count, seed, progress)
         checks = nuts.diagnose(np.concatenate([found.coefficients, model.spreads(found.entries)], 2))
         rhat, ess = checks.rhat.max(), np.minimum(checks.ess_bulk, checks.ess_tail).min()
         divergences = int(found.diverging.sum())
@@ -182,5 +187,5 @@ class Problem:
 
 def _moments(chains: Float[np.ndarray, "chain draw size"]) -> tuple[np.ndarray, np.ndarray]:
     values = np.concatenate(chains)
-    sizes, vectors = np.linalg.eigh((values - values.mean(0)).T @ (values - values.mean(0)) / len(values))
-    return values.mean(0)[None], (vectors * np.sqrt(np.maximum(sizes, 0)) @ vectors.T)[None]
+    centred = values - values.mean(0)
+    return values.mean(0)[None], square_root(centred.T @ centred / len(values))[None]

@@ -103,17 +103,17 @@ class DSEM(ModeratedOptions):
             draws: For Laplace, of each person's importance sample (256 or more by default); for NUTS, per chain (500).
         """
         require_choice("method", method, ("laplace", "nuts"))
-        for name, value, least, most in [
-            ("draws", 500 if draws is None else draws, 20, 100_000),
-            ("chains", chains, 2, 64),
-            ("warmup", warmup, 20, 100_000),
-        ]:
-            require_count(name, value, least, most)
+        if draws is not None:
+            require_count("draws", draws, 20, 100_000)
+        require_count("chains", chains, 2, 64)
+        require_count("warmup", warmup, 20, 100_000)
         people, settings = People.of(self, diary), Settings(method, draws, chains, warmup, seed)
         model = BoundDSEM(self, people.sample.moderators, people.codings, people.scales())
         if method == "nuts":
             require_extra("bayes", "blackjax", "method='nuts'")
-            screening.require_size(len(diary.people), chains * (draws or 500) * max(1, int(model.pattern.varies.sum())))
+            screening.require_size(
+                len(diary.people), chains * settings.per_chain * max(1, int(model.pattern.varies.sum()))
+            )
             if not model.pattern.varies.any():
                 raise InputError("method='nuts' needs a random effect. Name one in random=.")
         left_out = people.left_out(model)

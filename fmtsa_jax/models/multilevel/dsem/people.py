@@ -1,14 +1,13 @@
 """A diary as a DSEM takes it, and who cannot take part."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from fmtsa_jax.data import Diary, columns
-from fmtsa_jax.data.moderators import Moderator, encode, per_person
+from fmtsa_jax.data.moderators import Moderator, encode, of_people
 from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure
 from fmtsa_jax.estimation.series import Ragged, Series
@@ -38,15 +37,7 @@ class People(NamedTuple):
             require_diary(diary), options.moderators, categorical, options.fill, options.center, moderators
         )
         sample = Sample.of(diary, (*options.items, *options.covariates), encoded)
-        found = [
-            per_person(diary, name, columns.fold(name) in as_levels, coding)
-            for name, coding in zip_longest(options.predictors, predictors)
-        ]
-        return cls(
-            sample,
-            [coding for coding, _ in found],
-            np.concatenate([np.zeros((0, len(sample.people))), *(own for _, own in found)]),
-        )
+        return cls(sample, *of_people(diary, options.predictors, options.categorical, predictors))
 
     def scales(self) -> Scales:
         series = self.sample.series

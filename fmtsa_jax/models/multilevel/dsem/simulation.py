@@ -10,6 +10,7 @@ from jaxtyping import Float
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import draws
+from fmtsa_jax.estimation.mixed.marginal import square_root
 from fmtsa_jax.estimation.padded import map_rows
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import simulated_rows
@@ -79,10 +80,10 @@ def draw(
     at_zero = model.design(0 * predictors[:, :1]).means(coefficients)[0]
     means = coordinates.from_reported(base[None]) + design.means(coefficients)[0] - at_zero
     entries = np.where(pattern.is_variance, 1, spreads) * sds[pattern.pairs].prod(0) / model.entry_units
-    sizes, vectors = np.linalg.eigh(pattern.matrix(entries))
+    sizes = np.linalg.eigvalsh(cov := pattern.matrix(entries))
     if sizes[0] < -1e-8 * sizes[-1]:
         raise InputError("These values cannot generate data: the random effects' correlations contradict each other.")
-    root, points, waiting = vectors * np.sqrt(np.maximum(sizes, 0)) @ vectors.T, means.copy(), np.arange(len(means))
+    root, points, waiting = square_root(cov), means.copy(), np.arange(len(means))
     for attempt in range(_MOST_REDRAWS):
         noise = draws.Streams(draws.numbered(seeds[waiting], 0 * waiting + attempt)).draw("normal", 1, len(root))
         points[waiting] = means[waiting] + noise @ root

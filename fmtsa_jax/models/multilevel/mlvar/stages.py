@@ -51,9 +51,9 @@ def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int, 
             undirected.precision(slopes, second.noise), standard_errors(root), second.noise
         )
     elif model.contemporaneous == "unique":
-        own = undirected.from_cov(undirected.sample_cov(gram), products.rows)[0]
+        own = undirected.from_cov(covs := undirected.sample_cov(gram), products.rows)[0]
         error = np.ma.masked_invalid(own).std(0, ddof=1).filled(np.nan) / np.sqrt(np.isfinite(own).sum(0))
-        group = np.stack([undirected.from_cov(undirected.sample_cov(gram).mean(0), products.rows.sum())[0], error])
+        group = np.stack([undirected.from_cov(covs.mean(0), products.rows.sum())[0], error])
     else:
         group = undirected.from_cov(undirected.sample_cov(gram.sum(0)), products.rows.sum())
     return Stages(
