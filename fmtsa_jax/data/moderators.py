@@ -19,6 +19,7 @@ from fmtsa_jax.errors import InputError, suggestion
 MOST_LEVELS = 20
 # Imputation starts from the expected values.
 FILL_RULES = {
+    "auto": filling.expected,
     "expected": filling.expected,
     "previous": filling.previous,
     "day": filling.by_day,

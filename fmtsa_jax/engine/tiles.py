@@ -5,6 +5,7 @@ compilation serves any number of people and any mix of lengths. Reverse-mode dif
 loops, so the backward loop is spelled out here; the derivative of each step is still JAX's.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -104,21 +105,27 @@ def loglik_and_gradient(
     return jax.lax.fori_loop(0, tiles, add_tile, (totals, tape))[0]
 
 
+def load_row(rows: Float[Array, "channel row"], tile: Lanes, time: Array | int) -> Float[Array, "channel lane"]:
+    """A lane that has ended gets its first row again."""
+    row = jnp.where(time < tile.length, tile.first + time, tile.first)
+    # Indexing the flat array keeps the lanes adjacent in memory.
+    return (
+        rows.ravel()
+        .at[row[None] + rows.shape[1] * jnp.arange(len(rows))[:, None]]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+
+
+def begin(dynamics: Dynamics, tile: Lanes, covariates: Array, vectors: Array) -> tuple[Any, Gaussian]:
+    """The arranged parameters, and the state before each lane's first row, which has these covariates."""
+    arrays, starts = dynamics.unpack(vectors)
+    return arrays, _state_before(starts, dynamics.occasion(arrays, covariates), tile.opening > 0)
+
+
 def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Tape) -> tuple[Array, Tape]:
     items, steps = dynamics.items, tile.length.max()
 
-    def load(time: Array | int) -> Array:
-        row = jnp.where(time < tile.length, tile.first + time, tile.first)
-        # Indexing the flat array keeps the lanes adjacent in memory.
-        return (
-            rows.ravel()
-            .at[row[None] + rows.shape[1] * jnp.arange(len(rows))[:, None]]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-
-    def begin(vectors: Array) -> tuple[Any, Gaussian]:
-        arrays, starts = dynamics.unpack(vectors)
-        return arrays, _state_before(starts, dynamics.occasion(arrays, first_row[items:]), tile.opening > 0)
+    load = partial(load_row, rows, tile)
 
     def advance(arrays: Any, state: Gaussian, row: Array, time: Array) -> tuple[Gaussian, Array]:
         inside = time < tile.length
@@ -147,7 +154,7 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
         return (jax.tree.map(jnp.add, d_arrays, d_step), d_state), recall(steps - 2 - done), time - 1
 
     first_row, zeros = load(0), jnp.zeros_like(vectors[0])
-    (arrays, start), pull_back_start = jax.vjp(begin, vectors)
+    (arrays, start), pull_back_start = jax.vjp(partial(begin, dynamics, tile, first_row[items:]), vectors)
     *_, end, total, tape = jax.lax.fori_loop(0, steps, forward, (start, first_row, zeros, zeros, tape))
     nothing = jax.tree.map(jnp.zeros_like, (arrays, start))
     (gradient,) = pull_back_start(jax.lax.fori_loop(0, steps, backward, (nothing, recall(steps - 1), end - 1))[0])

@@ -17,12 +17,12 @@ def most_rows(size: int) -> int:
     return max(1, _MATRIX_CELLS // size**2)
 
 
-def chunks(model: Evaluable, lengths: Int[np.ndarray, "person"]) -> list[np.ndarray]:
+def chunks(model: Evaluable, lengths: Int[np.ndarray, "person"], matrices: int = 1) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
     rows = device.budget().rows
     count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
     share = min(rows, max(rows // 8, -(-lengths.sum() // count) + lengths.max(initial=0)))
-    return parallel.split(lengths, share, most_rows(len(model.table)))
+    return parallel.split(lengths, share, max(1, most_rows(len(model.table)) // matrices))
 
 
 class Batch:

@@ -18,6 +18,13 @@ def plug_in(quantities: Quantities, estimates: Estimates) -> Float[np.ndarray, "
         return quantities.compute(estimates.values[fitted].T[:, None], fitted)[:, 0].T
 
 
+def with_errors(quantities: Quantities | None, estimates: Estimates) -> Float[np.ndarray, "2 person quantity"]:
+    """Values and standard errors of `quantities`, or of the parameters themselves."""
+    if quantities is None:
+        return np.stack([estimates.values, standard_errors(estimates.root)])
+    return np.stack(delta_method(quantities, estimates))
+
+
 def delta_method(
     quantities: Quantities, estimates: Estimates
 ) -> tuple[Float[np.ndarray, "person quantity"], Float[np.ndarray, "person quantity"]]:
@@ -29,8 +36,9 @@ def delta_method(
     def differentiate(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         people = fitted[chunk]
         moves = _STEP * estimates.root[people].transpose(1, 2, 0)
+        still = np.zeros((rows, 1, len(people)))
         result = quantities.compute(
-            estimates.values[people].T[:, None] + np.concatenate([0 * moves[:, :1], moves, -moves], 1), people
+            estimates.values[people].T[:, None] + np.concatenate([still, moves, -moves], 1), people
         )
         slopes = (result[:, 1 : free + 1] - result[:, free + 1 :]) / (2 * _STEP)
         return result[:, 0].T, standard_errors(slopes.transpose(2, 0, 1))

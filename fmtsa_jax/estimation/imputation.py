@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.refitting import Copies, Fitted
@@ -29,6 +29,7 @@ class Gaps(NamedTuple):
     Attributes:
         levels: The possible values of a discrete covariate's terms; None for a continuous one.
         persistence: The correlation of adjacent units.
+        people: Whose units with answers are unknown.
     """
 
     terms: slice
@@ -37,6 +38,13 @@ class Gaps(NamedTuple):
     opens_unit: Bool[np.ndarray, "row"]
     opens_period: Bool[np.ndarray, "row"]
     persistence: Float[np.ndarray, "person"]
+    people: Int[np.ndarray, "unit"]
+
+
+def affected(fitted: Fitted, gaps: Sequence[Gaps]) -> Int[np.ndarray, "affected"]:
+    """The people whose estimates depend on what is imputed."""
+    lacking = np.intersect1d(fitted.estimates.fitted, np.concatenate([gap.people for gap in gaps]))
+    return fitted.estimates.fitted if fitted.pooled and len(lacking) else lacking
 
 
 def impute(
@@ -65,7 +73,7 @@ def impute(
                 series = replace(series, covariates=chain.sweep(series.covariates, systems, drawn, streams))
         return series.covariates
 
-    for copies, part in fitted.map_copies(work, count, "Imputing" if progress else None, effort=4):
+    for copies, part in fitted.map_copies(work, count, "Imputing" if progress else None, affected(fitted, gaps), effort=4):
         completed[copies.number.repeat(layout.counts[copies.people]), :, layout.rows_of(copies.people)] = part.T
     return completed
 

@@ -1,6 +1,6 @@
 """What a model family supplies to be fitted. Everything else is inherited."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +17,9 @@ NOT_IDENTIFIED = "not_identified"
 NOT_CONVERGED = "not_converged"
 TOO_LITTLE_DATA = "too_little_data"
 NO_VARIATION = "no_variation"
+
+# A moderated mean would pass for a moderated lag or variance if it were left out, but not the other way round.
+STAGES = {"mean": 0, "intercept": 0, "lag": 1, "innovation": 2}
 
 
 class Failure(NamedTuple):
@@ -116,6 +119,13 @@ class Model(Estimable, Protocol):
 
     @property
     def dynamics(self) -> Dynamics: ...
+
+    @property
+    def slopes(self) -> Mapping[int, Label]:
+        """The rows through which a covariate acts, each with that covariate and one of the blocks in `STAGES`."""
+
+    def meaning(self, label: Label) -> Hashable:
+        """What a row has in common with the same parameter in another model of this family."""
 
     def rescaling(
         self, answer_sd: Float[np.ndarray, "item person"], covariate_sd: Float[np.ndarray, "term person"]

@@ -93,6 +93,28 @@ class ParameterTable:
         own[:, -1] -= wider[:, -1]
         return np.allclose(wider[:, :-1] @ np.linalg.lstsq(wider[:, :-1], own)[0], own, atol=1e-12)
 
+    def constraints(self, narrow: "ParameterTable", key: Callable[[Label], Hashable]) -> "Constraints":
+        """What makes this table into one that `lies_within` it."""
+        rows = {key(label): row for row, label in enumerate(narrow.labels)}
+        matches = np.array([rows.get(key(self.labels[row]), -1) for row in self.leaders])
+        source, fixed = np.append(narrow.source, -1)[matches], np.append(narrow.fixed, 0)[matches]
+        last = len(source) - 1 - (source[:, None] == source[::-1]).argmax(1)
+        pivots = np.flatnonzero((source < 0) | (last > np.arange(len(source))))
+        unit = np.eye(len(self))[self.leaders]
+        return Constraints(pivots, (unit - unit[last] * (source >= 0)[:, None])[pivots], fixed[pivots])
+
+    def at(self, rows: Int[np.ndarray, "constraint"], values: np.ndarray | float = 0.0) -> "Constraints":
+        """These leading rows have these values."""
+        return Constraints(self.source[rows], np.eye(len(self))[rows], np.broadcast_to(values, len(rows)))
+
+
+class Constraints(NamedTuple):
+    """`matrix @ values = target`. Each has its own *pivot*: the first free parameter that it involves."""
+
+    pivots: Int[np.ndarray, "constraint"]
+    matrix: Float[np.ndarray, "constraint row"]
+    target: Float[np.ndarray, "constraint"]
+
 
 class Affine(NamedTuple):
     """A map for each person, or a single one that serves everyone."""

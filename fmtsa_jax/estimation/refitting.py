@@ -44,14 +44,18 @@ class Fitted(Generic[Family]):
         progress: str | None,
         people: np.ndarray | None = None,
         effort: int = 1,
+        matrices: int = 1,
     ) -> Iterator[tuple[Copies, Result]]:
-        """Runs `work` on `count` copies of the fitted people, in chunks, which are smaller the greater the `effort`."""
+        """Runs `work` on `count` copies of the fitted people, in chunks, which are smaller the greater the `effort`.
+
+        `matrices` is how many times a fit's matrices over the parameters each copy keeps.
+        """
         people = self.estimates.fitted if people is None else people
         lengths, size = self.series.people.counts[people], len(people)
         if self.pooled:
             parts = parallel.split(np.full(count if size else 0, effort * lengths.sum()), device.budget().rows, count)
         else:
-            parts = chunks(self.model, effort * lengths.repeat(count))
+            parts = chunks(self.model, effort * lengths.repeat(count), matrices)
 
         def copies(part: np.ndarray) -> Copies:
             if self.pooled:
@@ -87,7 +91,8 @@ class Reopened:
         self.point = np.maximum(point, self.lower)
         root = (coordinates.from_reported.matrix @ estimates.root[first])[:, own:]
         # A coordinate that was held at its bound has no variance; give it an ordinary one.
-        held = ~root.any(2) / self.members.total(estimates.n_obs)[:, None]
+        self.bounded = ~root.any(2)
+        held = self.bounded / self.members.total(estimates.n_obs)[:, None]
         self.cov = root @ root.mT + held[:, None] * np.eye(point.shape[1])
         self.curvature = np.linalg.inv(self.cov)
 

@@ -59,12 +59,7 @@ def joint_test(
     df_complete: Any = None,
 ) -> JointTest:
     """The D1 test of all k values being zero (Li, Raghunathan and Rubin), with Reiter's small-sample df."""
-    k, used = values.shape[-1], np.isfinite(values).all(-1)
-    count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
-    mean = np.where(used[..., None], values, 0).sum(0) / count[..., None]
-    within = np.where(used[..., None, None], cov, 0).sum(0) / count[..., None, None]
-    scatter = np.where(used, wald.statistic(values - mean, within), 0).sum(0)
-    riv = (1 + 1 / count) * scatter / (count - 1) / k
+    k, (mean, within, riv, count) = values.shape[-1], _jointly(values, cov)
     statistic, t = wald.statistic(mean, within) / (k * (1 + riv)), k * (count - 1)
     df = np.where(t > 4, 4 + (t - 4) * (1 + (1 - 2 / t) / riv) ** 2, t * (1 + 1 / k) * (1 + 1 / riv) ** 2 / 2)
     if df_complete is not None:
@@ -79,9 +74,24 @@ def joint_test(
             + 8 / c2**2
         )
         df = np.where(t > 4, 4 + 1 / (1 / c2 + a**2 / (t - 4) * inner), df)
-    return JointTest(
-        statistic, k, df, np.where(df > 1e9, special.chdtrc(k, k * statistic), special.fdtrc(k, df, statistic))
-    )
+    return JointTest(statistic, k, df, _tail(statistic, k, df))
+
+
+def combine_deviates(deviates: Float[np.ndarray, "imputation ..."]) -> np.ndarray:
+    """Signed normal deviates are estimates whose standard error is 1."""
+    if len(deviates) == 1:
+        return deviates[0]
+    combined = combine(deviates, np.ones_like(deviates))
+    return combined.estimate / combined.se
+
+
+@np.errstate(all="ignore")
+def combine_p(p: Float[np.ndarray, "imputation ..."], values: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    """Any test of k `values` being zero. The mean of its chi-squares is freed of their scatter, as in D1."""
+    k, (*_, riv, count) = values.shape[-1], _jointly(values, cov)
+    mean = combine(special.chdtri(k, np.maximum(p, 1e-300)), np.ones_like(p)).estimate
+    statistic = np.maximum(mean / k - riv * (count - 1) / (count + 1), 0) / (1 + riv)
+    return _tail(statistic, k, joint_test(values, cov).df_denominator)
 
 
 @np.errstate(all="ignore")
@@ -109,6 +119,20 @@ def combine_estimates(table: ParameterTable, imputations: Sequence[Estimates]) -
         lost = f"{len(used) - count[person]} of {len(used)} imputations could not be fitted."
         result.message[person] = f"{lost} {result.message[person]}".strip()
     return result
+
+
+def _jointly(values: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The mean, the mean covariance, the average relative increase in variance, and the imputations used."""
+    used = np.isfinite(values).all(-1)
+    count = np.where(used.mean(0) >= LEAST_SHARE, used.sum(0), np.nan)
+    mean = np.where(used[..., None], values, 0).sum(0) / count[..., None]
+    within = np.where(used[..., None, None], cov, 0).sum(0) / count[..., None, None]
+    scatter = np.where(used, wald.statistic(values - mean, within), 0).sum(0)
+    return mean, within, (1 + 1 / count) * scatter / (count - 1) / values.shape[-1], count
+
+
+def _tail(statistic: np.ndarray, k: int, df: np.ndarray) -> np.ndarray:
+    return np.where(df > 1e9, special.chdtrc(k, k * statistic), special.fdtrc(k, df, statistic))
 
 
 def _adjusted(df_complete: Any) -> Any:

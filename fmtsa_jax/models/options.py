@@ -19,10 +19,10 @@ class ModeratedOptions:
     fixed: Mapping[str, float]
     equal: Sequence[Sequence[str]]
 
-    def imputed(self) -> list[str]:
-        """The moderators whose rule is multiple imputation."""
-        rules = self.fill if isinstance(self.fill, Mapping) else dict.fromkeys(self.moderators, self.fill)
-        return [name for name, rule in rules.items() if isinstance(rule, str) and rule == "multiple"]
+    def imputed(self, rules: Sequence[str] = ("multiple",)) -> list[str]:
+        """The moderators that have one of these rules. One that a dict leaves out has `"auto"`."""
+        given = self.fill if isinstance(self.fill, Mapping) else dict.fromkeys(self.moderators, self.fill)
+        return [name for name in self.moderators if isinstance(rule := given.get(name, "auto"), str) and rule in rules]
 
     def _store(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)

@@ -11,6 +11,7 @@ import pandas as pd
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import penalised
+from fmtsa_jax.estimation.calibration import running
 from fmtsa_jax.estimation.model import Model
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import row_moments
@@ -20,7 +21,7 @@ from fmtsa_jax.results import Fit, fitting, tables
 
 
 def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, progress: bool = True) -> Fit:
-    """Chooses each person's moderation effects along a lasso path, by the extended BIC.
+    """Chooses each person's moderation effects along a lasso path, by the extended BIC and calibrated tests.
 
     The fit has unpenalised estimates of the chosen effects, zeros for the rest, and no standard errors or p-values.
 
@@ -33,8 +34,14 @@ def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, p
     if not (candidates := bound.table.is_slope[bound.table.leaders]).any():
         raise InputError("The model has no free moderation effect to select.")
     estimates, selection = penalised.select(bound, sample.series, candidates, gamma, progress)
-    note = f"Moderation effects were selected by the lasso and the extended BIC (gamma {gamma:g}), then refitted."
-    return fitting.announced(Fit(bound, sample.noting(note), estimates, False, selection=selection))
+    proposed = Fit(bound, sample, estimates, False, selection=selection)
+    refitted, kept = running.confirmed(proposed.calibrated.job(), alpha=0.05)
+    note = (
+        f"Moderation effects were proposed by the lasso and the extended BIC (gamma {gamma:g}), kept if their "
+        "calibrated p was below .05 after Bonferroni's adjustment for all candidates, and refitted."
+    )
+    selection = selection._replace(selected=kept)
+    return fitting.announced(Fit(bound, sample.noting(note), refitted.estimates, False, selection=selection))
 
 
 def fill_sensitivity(

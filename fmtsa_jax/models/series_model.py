@@ -31,15 +31,15 @@ class SeriesModel(ModeratedOptions, ABC):
 
         Args:
             diary: Several diaries are completed versions of one, and their fits are pooled by Rubin's rules.
-            imputations: How many to draw, with `seed`, for `fill="multiple"`.
+            imputations: How many to draw, with `seed`, if a moderator is unknown at an answered occasion.
         """
         require_count("imputations", imputations, 2, 1000)
         fits = []
         for version in diary if isinstance(diary, Sequence) else [diary]:
             bound, sample = self.bind(version)
             fit = Fit(bound, sample, fitting.estimate(bound, sample.series, pooled, progress), pooled)
-            gaps = [found for name in self.imputed() if (found := sample.gaps(sample.moderator(name)))]
-            fits.append(fitting.with_imputations(fit, gaps, imputations, seed, progress) if gaps else fit)
+            names = self.imputed(["multiple"] if isinstance(diary, Sequence) else ["multiple", "auto"])
+            fits.append(fitting.with_imputations(fit, names, imputations, seed, progress))
         return fitting.announced(pool(fits) if isinstance(diary, Sequence) else fits[0])
 
     def simulate(

@@ -1,7 +1,7 @@
 """The public `Fit`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,8 @@ from fmtsa_jax.estimation.penalised import Selection
 from fmtsa_jax.estimation.refitting import Fitted
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.results import diagnostics, forecasting, hypotheses, summary, tables
+from fmtsa_jax.results.calibrated import TEXTBOOK, Calibrated, Kept
+from fmtsa_jax.results.findings import Findings
 from fmtsa_jax.results.inference import Method, Numbers, infer
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.results.scenarios import Scenarios
@@ -36,9 +38,9 @@ class Imputation(NamedTuple):
 class Fit:
     """A fitted model. Where a person's fit failed, their numbers are missing and `glance` says why.
 
-    Tables with intervals take `ci` (`"wald"`, `"sandwich"`, `"bootstrap"`, and for `tidy` also `"profile"`) and
-    `level`; the bootstrap takes `draws` and `seed`. Moderator values are a dict, in which a moderator that is left out
-    stands at each person's mean.
+    Tables with intervals take `level`, and `ci`: by default `"calibrated"`; or `"wald"`, `"sandwich"`, `"bootstrap"`
+    with `draws` and `seed`, and for `tidy` also `"profile"`. Moderator values are a dict, in which a moderator that is
+    left out stands at each person's mean.
     """
 
     model: Model
@@ -47,13 +49,14 @@ class Fit:
     pooled: bool
     imputations: tuple[Imputation, ...] = ()
     selection: Selection | None = None
+    kept: Kept | None = None
     _refitted: dict[Method, Numbers] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.estimates.freeze()
 
     def tidy(
-        self, ci: str = "wald", level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0
+        self, ci: str | None = None, level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0
     ) -> pd.DataFrame:
         """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0.
 
@@ -78,7 +81,7 @@ class Fit:
                 np.where(codes < 0, whole, parts[sources])
                 for whole, parts in [(loglik[members].sum(), loglik), (n_obs[members].sum(), n_obs), (joint, n_params)]
             )
-        outcome = {"status": estimates.status[sources], "message": estimates.message[sources]}
+        outcome = {"status": estimates.status[sources], "message": self.messages[sources]}
         return pd.DataFrame(
             {"person": tables.person_column(self.sample.people, codes), **outcome, **criteria(loglik, n_params, n_obs)}
         )
@@ -107,9 +110,17 @@ class Fit:
     def test(self, moderator: str | None = None, *, method: str | None = None) -> pd.DataFrame:
         """Whether each moderator acts on the means, the lags, the innovations, or at all.
 
-        `method` is `"lr"` (likelihood ratio, the default) or `"wald"`. With imputations the test is D1.
+        `method` is `"calibrated"` (the default), `"lr"` (the chi-square likelihood ratio) or `"wald"`.
         """
         return hypotheses.joint_tests(self, moderator, method)
+
+    def findings(self, level: float = 0.95) -> pd.DataFrame:
+        """The effects that the summary and the report state: `tidy`'s columns, `p_adjusted` and `text`.
+
+        They are the slopes and the cross-lagged effects (at the moderators' means) that stay significant after Holm's
+        adjustment within their fit, also once any smooth trend and daily cycle are removed from the data.
+        """
+        return Findings(self, level).table()
 
     def residuals(self) -> pd.DataFrame:
         """Each answer, its one-step prediction, and the difference in SDs of the prediction error."""
@@ -165,6 +176,34 @@ class Fit:
     def scenarios(self) -> Scenarios:
         return Scenarios(self.sample, self.estimates.n_obs * self.estimates.took_part if self.pooled else None)
 
+    @cached_property
+    def calibrated(self) -> Calibrated:
+        return Calibrated(replace(self), self.kept)  # a twin, as a reference cycle would keep large arrays alive
+
+    @property
+    def default_ci(self) -> str:
+        return "calibrated" if self.calibrated.available else "wald"
+
+    @cached_property
+    def messages(self) -> np.ndarray:
+        messages = self.estimates.message.copy()
+        for person, shortage in self.calibrated.shortages().items():
+            messages[person] = f"{messages[person]} {shortage}".strip()
+        return messages
+
+    def require_calibrated(self) -> Calibrated:
+        if not self.calibrated.available:
+            raise InputError(TEXTBOOK)
+        return self.calibrated
+
+    def each_estimates(self) -> list[Estimates]:
+        return [imputation.estimates for imputation in self.imputations] or [self.estimates]
+
+    def stacked(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' values and their textbook covariance, by imputation and person."""
+        values, root = (np.stack([getattr(one, name)[:, rows] for one in self.each_estimates()]) for name in ("values", "root"))
+        return values, root @ root.mT
+
     def versions(self) -> list[Fitted]:
         """The fit as the estimation layer takes it up again: once, or once for each imputation."""
         series = self.sample.series
@@ -175,12 +214,20 @@ class Fit:
         return person_seeds(self.sample.people, seed)
 
     def infer(self, quantities: Quantities | None, **intervals: Any) -> Numbers:
-        method = Method.of(intervals)
-        if quantities is not None or method.ci == "wald":
-            return infer(self, quantities, method)
+        method = Method.of(intervals, self.default_ci)
+        method.check(bool(self.imputations), self.selection is not None, series=True)
+        if self.selection is not None or method.ci == "wald":  # after a selection, that has no errors
+            return infer(self, quantities, method._replace(ci="wald"))
+        if quantities is not None:
+            return self._inferred(quantities, method)
         if method not in self._refitted:  # a table, a figure and a report then share one bootstrap
-            self._refitted[method] = infer(self, None, method)
+            self._refitted[method] = self._inferred(None, method)
         return dict(self._refitted[method])
+
+    def _inferred(self, quantities: Quantities | None, method: Method) -> Numbers:
+        if method.ci == "calibrated":
+            return self.require_calibrated().numbers(quantities, method.level)
+        return infer(self, quantities, method)
 
     def parameters(self, standardised: bool, **intervals: Any) -> Numbers:
         """The columns of `tidy`, as arrays."""

@@ -8,8 +8,7 @@ from jaxtyping import Float
 
 from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count
 from fmtsa_jax.estimation import bootstrap, rubin, sandwich, wald
-from fmtsa_jax.estimation.delta import delta_method
-from fmtsa_jax.estimation.estimates import Estimates, standard_errors
+from fmtsa_jax.estimation.delta import with_errors
 from fmtsa_jax.estimation.model import Quantities
 from fmtsa_jax.estimation.profiles import profile_limits
 
@@ -27,25 +26,29 @@ class Method(NamedTuple):
     seed: int = 0
 
     @classmethod
-    def of(cls, intervals: dict[str, Any]) -> "Method":
+    def of(cls, intervals: dict[str, Any], default: str = "wald") -> "Method":
         if unknown := set(intervals) - set(cls._fields):
             raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(cls._fields)}.")
-        return cls(**intervals)
+        return cls(**intervals | {"ci": intervals.get("ci") or default})
 
-    def check(self, imputed: bool, selected: bool) -> None:
-        require_choice("ci", self.ci, ("wald", "profile", "sandwich", "bootstrap"))
+    def check(self, imputed: bool, selected: bool, series: bool = False) -> None:
+        """Only fits of single `series` have calibrated intervals."""
+        require_choice("ci", self.ci, ["calibrated"] * series + ["wald", "profile", "sandwich", "bootstrap"])
         require_count("draws", self.draws, 20, 100_000)
         wald.critical_value(self.level)
-        if self.ci != "wald" and selected:
+        if self.ci not in ("wald", "calibrated") and selected:
             raise InputError(
                 "Intervals do not hold for effects that were selected on the same data. Confirm them on new data."
             )
         if self.ci in ("profile", "bootstrap") and imputed:
-            raise InputError("Imputations are pooled through standard errors. Use ci='wald' or ci='sandwich'.")
+            raise InputError(
+                f"Unknown moderators were imputed, which ci={self.ci!r} cannot pool. Leave it out, or fit with "
+                "fill='expected'."
+            )
 
 
 def infer(fit: "Fit | PanelFit", quantities: Quantities | None, method: Method) -> Numbers:
-    """Columns for a table of `quantities`, or of the parameters themselves."""
+    """Columns for a table of `quantities`, or of the parameters themselves, by a method that trusts the model."""
     ci, level = method.ci, method.level
     method.check(bool(fit.imputations), fit.selection is not None)
     if ci == "profile" and quantities is not None:
@@ -55,7 +58,7 @@ def infer(fit: "Fit | PanelFit", quantities: Quantities | None, method: Method) 
         versions = [sandwich.robust(version, progress=True) for version in fit.versions()]
     else:
         versions = [imputation.estimates for imputation in fit.imputations] or [fit.estimates]
-    values, errors = np.stack([_with_errors(quantities, version) for version in versions], 1)
+    values, errors = np.stack([with_errors(quantities, version) for version in versions], 1)
     extra: Numbers = {}
     if fit.imputations:
         combined = rubin.combine(values, errors)
@@ -75,12 +78,6 @@ def infer(fit: "Fit | PanelFit", quantities: Quantities | None, method: Method) 
             fit, quantities or Quantities(labels, lambda reported, _: reported), method, np.isnan(value)
         )
     return {"estimate": value, "se": error, **limits, "p": wald.p_values(value, error, extra.get("df")), **extra}
-
-
-def _with_errors(quantities: Quantities | None, estimates: Estimates) -> np.ndarray:
-    if quantities is None:
-        return np.stack([estimates.values, standard_errors(estimates.root)])
-    return np.stack(delta_method(quantities, estimates))
 
 
 def _bootstrap(

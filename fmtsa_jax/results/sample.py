@@ -20,10 +20,11 @@ from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.text import count
 
 _RULES = {
+    "auto": "filled with its expected value",
     "expected": "filled with its expected value",
     "previous": "filled with its previous value",
     "day": "filled with that day's value",
-    "multiple": "imputed where there are answers, and filled with its expected value elsewhere",
+    "multiple": "filled with its expected value",
 }
 
 
@@ -172,14 +173,17 @@ class Sample:
         """What there is to impute of a moderator; None if it is known wherever there are answers."""
         series, grid, known = self.observed
         terms, is_known = self.term_slices[moderator], known[self.moderators.index(moderator)]
+        if not (series.any_answered & ~is_known).any():
+            return None
         opens, persistence = filling.units(np.where(is_known, series.covariates[terms], np.nan), grid)
         starts = np.flatnonzero(opens)
-        if not (np.logical_or.reduceat(series.any_answered, starts) & ~np.logical_or.reduceat(is_known, starts)).any():
+        lacking = np.logical_or.reduceat(series.any_answered, starts) & ~np.logical_or.reduceat(is_known, starts)
+        if not lacking.any():
             return None
         levels = (
             np.array([moderator.encode(level) for level in moderator.levels]) if len(moderator.levels) > 1 else None
         )
-        return Gaps(terms, levels, is_known, opens, grid.opens_period, persistence)
+        return Gaps(terms, levels, is_known, opens, grid.opens_period, persistence, grid.person[starts[lacking]])
 
 
 def _fill_note(moderator: Encoded, answered: Bool[np.ndarray, "row"]) -> str:

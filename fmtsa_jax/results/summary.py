@@ -9,6 +9,8 @@ import pandas as pd
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation.delta import plug_in
 from fmtsa_jax.estimation.model import CONVERGED
+from fmtsa_jax.results.findings import Findings
+from fmtsa_jax.results.inference import Method
 from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
 
 if TYPE_CHECKING:
@@ -16,17 +18,56 @@ if TYPE_CHECKING:
 
 _LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an innovation (co)variance."
 _MOST_FAILURES = 10
+# Normal deviates. One series holds little evidence on measurement error, so the bar is low; many hold plenty.
+_NOISE_IN_ONE, _NOISE_IN_MANY = 1.2, 2.0
+INTERVALS = {
+    "calibrated": "calibrated intervals and p-values",
+    "wald": "Wald intervals from the observed information",
+    "sandwich": "Wald intervals from the sandwich covariance",
+    "profile": "profile-likelihood intervals",
+    "bootstrap": "percentile intervals from a parametric bootstrap",
+}
 
 
 def of_fit(fit: "Fit", intervals: dict[str, Any]) -> Summary:
-    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes]
-    if problems := list(failures(fit.glance())):
-        blocks += [Heading("Problems"), *problems]
+    method = Method.of(intervals, fit.default_ci)
+    blocks: list[Block] = [fit.model.description, outcome(fit)]
+    if sentences := (findings := Findings(fit, method.level)).sentences():
+        blocks += [Heading("Findings"), *sentences, *[findings.rule()] * fit.calibrated.available]
+    if found := problems(fit):
+        blocks += [Heading("Problems"), *found]
+    blocks += [Heading("Data"), *fit.sample.notes]
     if len(fit.estimates.fitted):
         if (table := outside_network(fit, intervals)) is not None:
             blocks += [Heading("Measurement" if fit.model.nodes else "Parameters"), table]
         blocks += [*(_networks(fit, fit.estimates.fitted) if fit.model.nodes else ()), *moderation(fit, intervals)]
+        blocks += [f"The tables show {INTERVALS[method.ci]}."] * (fit.selection is None)
     return Summary.of(blocks)
+
+
+def problems(fit: "Fit") -> list[str]:
+    """Failed fits, too little data for calibrated answers, and what no interval can mend."""
+    return [*failures(fit.glance()), *_measurement_error(fit)]
+
+
+def _measurement_error(fit: "Fit") -> Iterator[str]:
+    people = fit.estimates.fitted[: 1 if fit.pooled else None]
+    if not fit.calibrated.available or fit.selection is not None or not len(people):
+        return
+    signs = fit.calibrated.noise()[people]
+    people, signs = people[np.isfinite(signs)], signs[np.isfinite(signs)]
+    clear = signs > _NOISE_IN_ONE
+    if len(people) == 1 and clear.all():
+        who = ""
+    elif len(people) > 1 and signs.sum() / np.sqrt(len(signs)) > _NOISE_IN_MANY and clear.any():
+        who = f" The sign is clear in {clear.sum():,} of {len(people):,} people ({listing(fit.sample.people[people[clear]])})."
+    else:
+        return
+    yield (
+        "Measurement error is likely: answers remember more of their past than the lags explain. It makes lagged "
+        f"effects too small, which no interval can mend.{who} Model it with measurement_error=True. "
+        "A level that wanders slowly gives the same sign."
+    )
 
 
 def outside_network(fit: "Fit", intervals: dict[str, Any], person: int | None = None) -> pd.DataFrame | None:
@@ -69,13 +110,13 @@ def outcome(fit: "Fit") -> str:
 
 
 def failures(fits: pd.DataFrame, everyone: str = "Pooled fit") -> Iterator[str]:
-    failed = fits[fits["status"] != CONVERGED].groupby(["status", "message"], sort=False)["person"]
+    failed = fits[(fits["status"] != CONVERGED) | (fits["message"] != "")].groupby(["status", "message"], sort=False)["person"]
     for shown, ((status, message), people) in enumerate(failed):
         if shown == _MOST_FAILURES:
             yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."
             return
         who = everyone if people.isna().any() else f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
-        yield f"{who} ({status}): {message}"
+        yield f"{who}{f' ({status})' * (status != CONVERGED)}: {message}"
 
 
 def _networks(fit: "Fit", fitted: np.ndarray) -> Iterator[Block]:

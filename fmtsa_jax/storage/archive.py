@@ -30,7 +30,7 @@ from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.storage import causal, multilevel, networks, outcomes, panels, samples
 from fmtsa_jax.writing import replacing
 
-FORMAT, VERSION = "fmtsa_jax fit", 1
+FORMAT, VERSION = "fmtsa_jax fit", 2
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
 _DAMAGE = (

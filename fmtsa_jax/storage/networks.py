@@ -1,16 +1,21 @@
 """A network fit as plain data and arrays, and back. These names are the format: change them only with a migration."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fmtsa_jax.estimation.calibration.errors import Errors
+from fmtsa_jax.estimation.calibration.running import Calibration
+from fmtsa_jax.estimation.calibration.slopes import Tests
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.parameters import ParameterTable
 from fmtsa_jax.estimation.penalised import Selection
 from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.results import Fit
+from fmtsa_jax.results.calibrated import TEXTBOOK, Kept
 from fmtsa_jax.results.fit import Imputation
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.storage.samples import SERIES, Arrays, check_series, check_shapes
@@ -21,6 +26,8 @@ _SELECTION = ("selected", "penalty", "effects", "loglik", "ebic")
 
 def take_apart(fit: Fit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
     all_estimates = [fit.estimates, *(one.estimates for one in fit.imputations)]
+    if not with_data and fit.calibrated.available:
+        arrays.put_record("calibrated", Kept(fit.calibrated.calibration, fit.calibrated.detrended))
     if fit.selection is not None:
         arrays.put("selection", fit.selection, _SELECTION)
     for number, (_, own) in enumerate(fit.imputations if with_data else (), 1):
@@ -47,6 +54,9 @@ def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample, op
             check_series(series := replace(sample.series, **arrays.within(_folder(number), SERIES)), sample)
         versions.append(Imputation(estimates, series))
     selection = arrays.within("selection", _SELECTION)
+    kept = arrays.record("calibrated", Kept, {"calibration": Calibration, "errors": Errors, "tests": Tests})
+    if kept is None and not sample.has_data:
+        warnings.warn(TEXTBOOK, stacklevel=4)
     return Fit(
         model,
         sample,
@@ -54,6 +64,7 @@ def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample, op
         manifest["pooled"],
         tuple(versions[1:]),
         Selection(**selection) if selection else None,
+        kept,
     )
 
 

@@ -1,7 +1,8 @@
 """A user's model as the estimation layer takes it. Each entry of each parameter is a row, whose block is its name."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from jaxtyping import Float
 
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.filtered import Filtered
 from fmtsa_jax.estimation.model import BOUNDARY, Failure, Guesses, Model, Quantities
 from fmtsa_jax.estimation.parameters import Affine, Label
 from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.models import naming
-from fmtsa_jax.models.custom.dynamics import CustomDynamics
+from fmtsa_jax.models.custom.dynamics import CustomDynamics, reaches
 from fmtsa_jax.models.moderated_var import checks
 
 if TYPE_CHECKING:
@@ -91,10 +93,28 @@ class BoundCustom(Filtered):
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
         raise InputError("A user-defined model has no network. Its estimates are in fit.tidy().")
 
+    @cached_property
+    def slopes(self) -> Mapping[int, Label]:
+        """The parameters that may be zero, and that do nothing while the moderators are."""
+        if not self.terms:
+            return {}
+        # Away from the start, where a product of parameters may hide one of them.
+        typical = np.minimum(self._start + 0.1 * self._scale, (self._start + self._upper) / 2) / self._scale
+        reach = device.call(reaches, (self.dynamics,), typical)
+        may_be_zero = (self.table.lower < 0) & (self._upper > 0)
+        return {
+            row: Label(naming.BLOCKS[np.flatnonzero(acts.any(0))[-1]], None, moderator=self.terms[acts.any(1).argmax()])
+            for row, (at_zero, acts) in enumerate(zip(reach[:, 0], reach[:, 1:], strict=True))
+            if may_be_zero[row] and acts.any() and not at_zero.any()
+        }
+
+    def meaning(self, label: Label) -> Hashable:
+        return label
+
     def obstacle_to_nesting(self, wider: Model) -> str | None:
         if not isinstance(wider, BoundCustom) or (self.options.system, self.options.initial) != (
             wider.options.system,
             wider.options.initial,
         ):
             return "only one function under different fixed= or equal= is known to be nested"
-        return None if self.table.lies_within(wider.table, lambda label: label) else "neither model contains the other"
+        return None if self.table.lies_within(wider.table, self.meaning) else "neither model contains the other"

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.engine.tiles import Starts
@@ -99,6 +99,22 @@ class CustomDynamics:
             name: values[start:end].reshape(shape)
             for (name, shape), start, end in zip(self.shapes, [0, *ends], ends, strict=False)
         }
+
+
+def reaches(dynamics: CustomDynamics, vector: Float[Array, "parameter"]) -> Bool[Array, "parameter 1+term 3"]:
+    """Whether each parameter moves the means, the lags and the variances: with all moderators 0, then with each 1."""
+
+    def at(values: Array) -> Array:
+        moderators = dict(zip(dynamics.terms, values, strict=True))
+        own = jax.jacfwd(lambda given: _arrays(dynamics.system(dynamics._named(given), moderators), Occasion))(vector)
+        blocks = (own.state_intercept, own.item_intercept), (own.transition, own.loading), (own.innovation_cov, own.error_cov)
+        moved = [
+            sum((part != 0).reshape(-1, len(vector)).sum(0) for part in block if part is not None) + 0 * vector
+            for block in blocks
+        ]
+        return jnp.stack(moved, 1) > 0
+
+    return jax.vmap(at, 0, 1)(jnp.eye(1 + len(dynamics.terms), len(dynamics.terms), -1))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class StateSpaceModel(SeriesModel):
     _: KW_ONLY
     initial: Callable[[dict[str, Any]], Gaussian] | None = None
     center: bool = False
-    fill: Any = "expected"
+    fill: Any = "auto"
     categorical: Sequence[str] = ()
     fixed: Mapping[str, float] = field(default_factory=dict)
     equal: Sequence[Sequence[str]] = ()

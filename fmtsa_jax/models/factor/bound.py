@@ -1,6 +1,6 @@
 """The dynamic factor model once its moderators' codings are known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -204,14 +204,11 @@ class BoundFactor(Filtered):
             return "the innovation links differ"
         if len(self.nodes) != len(wider.nodes):
             return "the chi-square distribution does not hold between numbers of factors"
+        return None if self.table.lies_within(wider.table, self.meaning) else "neither model contains the other"
+
+    def meaning(self, label: Label) -> Hashable:
+        """An error is a residual that does not carry over."""
         residuals = {f"{name}_residual".casefold(): name for name in self.variables}
-
-        def meaning(label: Label) -> tuple[Any, ...]:
-            """An error is a residual that does not carry over."""
-            if label.block == "innovation" and str(label.outcome).casefold() in residuals:
-                label = Label(
-                    "error", residuals[str(label.outcome).casefold()], residuals[str(label.predictor).casefold()]
-                )
-            return naming.meaning(label)
-
-        return None if self.table.lies_within(wider.table, meaning) else "neither model contains the other"
+        if label.block == "innovation" and str(label.outcome).casefold() in residuals:
+            label = Label("error", residuals[str(label.outcome).casefold()], residuals[str(label.predictor).casefold()])
+        return naming.meaning(label)

@@ -37,7 +37,7 @@ class DynamicFactor(SeriesModel):
     moderate: Selection = BLOCKS
     center: bool = False
     innovation_link: str = "auto"
-    fill: Any = "expected"
+    fill: Any = "auto"
     initial: Any = "stationary"
     categorical: Sequence[str] = ()
     fixed: Mapping[str, float] = field(default_factory=dict)

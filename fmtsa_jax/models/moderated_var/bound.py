@@ -1,6 +1,6 @@
 """The moderated VAR once its moderators' codings are known: what the estimation layer works with."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.engine.segments import ends_complete_stretch, position_in_run
 from fmtsa_jax.estimation.filtered import Filtered
 from fmtsa_jax.estimation.model import Failure, Guesses, Model, Quantities
-from fmtsa_jax.estimation.parameters import Affine
+from fmtsa_jax.estimation.parameters import Affine, Label
 from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.models import naming
 from fmtsa_jax.models.moderated_var import checks, derived, guesses, links, scaling, wording
@@ -60,18 +60,33 @@ class BoundVAR(Filtered):
     def methods(self) -> str:
         blocks = self.dynamics.cells.index._asdict()
         moderated = [name for name, cells in blocks.items() if self._present[1:, cells.ravel()].any()]
-        return wording.methods(self.options, self.dynamics.link, moderated, self.dynamics.has_breaks)
+        restarts = self.dynamics.has_breaks and not self.conditions_on_breaks
+        return wording.methods(self.options, self.dynamics.link, moderated, restarts)
 
     def plain(self) -> dict[str, Any]:
         return {"name": type(self.options).__name__, "options": asdict(self.options)}
 
     def counted(self, series: Series) -> Bool[np.ndarray, "row"]:
-        """A diffuse start conditions on the rows up to the first that fix the state."""
-        if self.options.initial != "diffuse":
-            return series.counted
-        fixes = ends_complete_stretch(series.answered, position_in_run(series.begins), self.options.lags)
-        earlier = fixes.cumsum() - fixes
-        return earlier > series.people.spread(earlier[series.people.starts])
+        """The likelihood is conditional on the other rows.
+
+        Those are the rows of a diffuse start, up to the first that fix the state; and the first answers after a break
+        if `conditions_on_breaks`.
+        """
+        counted, position = series.counted, position_in_run(series.begins)
+        if self.options.initial == "diffuse":
+            fixes = ends_complete_stretch(series.answered, position, self.options.lags)
+            earlier = fixes.cumsum() - fixes
+            counted = earlier > series.people.spread(earlier[series.people.starts])
+        if self.conditions_on_breaks:
+            earlier = series.any_answered.cumsum() - series.any_answered
+            since_break = earlier - earlier[np.arange(len(position)) - position]
+            counted = counted & ((since_break >= self.options.lags) | (position == series.people.positions()))
+        return counted
+
+    @property
+    def conditions_on_breaks(self) -> bool:
+        """A moderated intercept builds up over earlier occasions. Any guess at those before a break biases its slope."""
+        return self.options.form == "intercept" and self.dynamics.has_breaks and bool(self.dynamics.acting[0])
 
     def screen(self, series: Series) -> dict[int, Failure]:
         """Each term needs a pair for every free coefficient of an equation and every free innovation variance."""
@@ -121,6 +136,9 @@ class BoundVAR(Filtered):
 
         return derived.quantities(kind, self.dynamics, self.variables, steps, covariates, grid)
 
+    def meaning(self, label: Label) -> Hashable:
+        return naming.meaning(label)
+
     def obstacle_to_nesting(self, wider: Model) -> str | None:
         if not isinstance(wider, BoundVAR):
             return "the models are of different families"
@@ -138,4 +156,4 @@ class BoundVAR(Filtered):
         )
         if self.dynamics.link != wider.dynamics.link and (self.dynamics.acting[2] or not unrestricted):
             return "the innovation links differ"
-        return None if table.lies_within(wider.table, naming.meaning) else "neither model contains the other"
+        return None if table.lies_within(wider.table, self.meaning) else "neither model contains the other"

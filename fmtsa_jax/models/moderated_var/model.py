@@ -30,7 +30,8 @@ class ModeratedVAR(SeriesModel):
         innovation_link: `"linear"`, `"log"`, or `"auto"`, which is log if any moderator is continuous.
         measurement_error: Whether each variable has its own error variance.
         fill: The value of a moderator where it is unknown: `"expected"`, `"previous"`, `"day"`, `"multiple"`,
-            a number or a level; or a dict of those per moderator.
+            a number or a level; or a dict of those per moderator. `"auto"` imputes it at answered occasions, and
+            takes its expected value at the others.
         initial: The state before the first row: `"data"`, `"stationary"`, `"diffuse"`, or a pair (mean, covariance).
         categorical: Moderators whose numbers are category codes.
         fixed: Values by parameter name; `"alone: down -> cheerful"` names a slope.
@@ -46,7 +47,7 @@ class ModeratedVAR(SeriesModel):
     center: bool = False
     innovation_link: str = "auto"
     measurement_error: bool = False
-    fill: Any = "expected"
+    fill: Any = "auto"
     initial: Any = "data"
     categorical: Sequence[str] = ()
     fixed: Mapping[str, float] = field(default_factory=dict)
@@ -66,6 +67,8 @@ class ModeratedVAR(SeriesModel):
         bound = BoundVAR(self, sample.moderators, sample.has_breaks)
         if sample.has_data:
             sample = sample.with_series(replace(sample.series, counted=bound.counted(sample.series)))
+            if bound.conditions_on_breaks:
+                sample = sample.noting("The first answers after each break served only to predict the later ones.")
         return bound, sample
 
     def generating(self) -> Self:

@@ -1,0 +1,98 @@
+"""The likelihood near one parameter vector, as a linear regression.
+
+Each answered occasion gives a row for every item's predicted mean and one for every predicted (co)variance, all
+whitened. The design's products are then the expected information, and its products with the residuals the score.
+
+Derivatives are differences between neighbouring vectors, which lie side by side in the lanes in *bundles*. As in
+`tiles`, the numbers of tiles and of steps are run-time values.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from fmtsa_jax.engine.lanes import Matrix, identity, matmul, outer, transpose
+from fmtsa_jax.engine.step import measure, update
+from fmtsa_jax.engine.system import choose, predict
+from fmtsa_jax.engine.tiles import Dynamics, Lanes, begin, load_row
+
+STEP = 1e-6
+
+
+def regression(
+    dynamics: Dynamics,
+    rows: Float[Array, "channel row"],
+    slots: Int[Array, "row"],
+    points: Float[Array, "person bundle member parameter"],
+    segments: Int[Array, "field tile segment"],
+    tiles: Int[Array, ""],
+    kept: Float[Array, "2 item slot"],
+) -> Float[Array, "slot moment column"]:
+    """The residual, then the derivative towards each of a person's further points, then the extra regressor.
+
+    Args:
+        slots: Where each row goes, counted from the call's first slot. Rows outside the slots are dropped.
+        points: Each lies a `STEP` from the person's first.
+        segments: The fields of `Lanes`, then the bundle, then the call's first slot.
+        kept: For each slot the answers, and one more regressor of their means.
+    """
+    (answers, extra), items = kept, dynamics.items
+    predicted = _predictions(dynamics, kept.shape[-1], rows, slots, points, segments, tiles)
+    mean, cov, answered = predicted[:, 0, :, 0], predicted[:, 1:, :, 0], ~jnp.isnan(answers)
+    unit = identity(items, items, cov)
+    whiten = (_inverse_root(jnp.where(outer(answered, answered), cov, unit)) * answered[None])[..., None]
+    error = jnp.where(answered, answers - mean, 0)
+    changes = (predicted[..., 1:] - predicted[..., :1]) / STEP
+    of_means = jnp.concatenate([error[..., None], changes[:, 0], extra[..., None]], -1)
+    of_covs = jnp.concatenate([(outer(error, error) - cov)[..., None], changes[:, 1:], 0 * cov[..., None]], -1)
+    left, right = np.tril_indices(items)
+    weights = np.where(left == right, np.sqrt(0.5), 1)[:, None, None]
+    of_covs = matmul(whiten, transpose(matmul(whiten, of_covs)))[left, right] * weights
+    return jnp.concatenate([matmul(whiten, of_means[:, None])[:, 0], of_covs]).swapaxes(0, 1)
+
+
+def _predictions(
+    dynamics: Dynamics, capacity: int, rows: Array, slots: Array, points: Array, segments: Array, tiles: Array
+) -> Float[Array, "item 1+item slot point"]:
+    """Each item's mean given earlier rows, followed by its covariances."""
+    items, (_, bundles, members, _) = dynamics.items, points.shape
+
+    def add_tile(index: Array, kept: Array) -> Array:
+        *fields, bundle, origin = segments[:, index]
+        own = Lanes(*fields)
+        tile = Lanes(*(field.repeat(members) for field in own))
+        first_row = load_row(rows, tile, 0)
+        vectors = points[own.point, bundle].reshape(len(tile.point), -1).T
+        arrays, start = begin(dynamics, tile, first_row[items:], vectors)
+
+        def advance(step: Array, carry: Any) -> Any:
+            state, row, inside, kept = carry
+            occasion = dynamics.occasion(arrays, row[items:])
+            predicted = predict(state, occasion)
+            mean, cov = measure(predicted, occasion, items)
+            moments = jnp.concatenate([mean[:, None], cov], 1).reshape(items, 1 + items, -1, members)
+            counts = (step >= own.replayed) & (step < own.length)
+            slot = jnp.where(counts, slots[own.first + step] - origin, capacity)
+            kept = kept.at[:, :, slot, bundle].set(moments, mode="drop")
+            state = update(predicted, occasion, row[:items], ~jnp.isnan(row[:items]) & inside[None])[0]
+            state = choose(inside, state, jax.tree.map(jnp.zeros_like, state))
+            return state, load_row(rows, tile, step + 1), step + 1 < tile.length, kept
+
+        return jax.lax.fori_loop(0, own.length.max(), advance, (start, first_row, tile.length > 0, kept))[-1]
+
+    blank = jnp.zeros((items, 1 + items, capacity, bundles, members))
+    return jax.lax.fori_loop(0, tiles, add_tile, blank).reshape(items, 1 + items, capacity, -1)
+
+
+def _inverse_root(cov: Matrix) -> Matrix:
+    """The inverse of the Cholesky factor, by elimination beside an identity matrix."""
+    size = len(cov)
+
+    def eliminate(both: Matrix, index: Array) -> tuple[Matrix, Array]:
+        row = both[index] / jnp.sqrt(both[index, index])[None]
+        return both - outer(row[:size], row), row[size:]
+
+    return jax.lax.scan(eliminate, jnp.concatenate([cov, 0 * cov + identity(size, size, cov)], 1), jnp.arange(size))[1]

@@ -1,0 +1,46 @@
+"""The covariance of the estimates, from how far each block of answers moves them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.estimation.calibration.anchors import MOST_BASE_BLOCKS, Anchors
+from fmtsa_jax.estimation.calibration.blocks import inverse
+
+
+class Errors(NamedTuple):
+    """In the user's units.
+
+    Attributes:
+        shift: What the estimates of (co)variances lack because means and lags were fitted to the same answers.
+        root: Its product with its transpose is the jackknife's covariance.
+        noise: A normal deviate that is large if the items hold measurement error that the model lacks.
+    """
+
+    shift: Float[np.ndarray, "person row"]
+    root: Float[np.ndarray, "person row column"]
+    df: Float[np.ndarray, "person"]
+    noise: Float[np.ndarray, "person"]
+
+
+def jackknife(anchors: Anchors) -> Errors:
+    """Leaves out one block at a time, by one scoring step."""
+    opened, everyone = anchors.opened, np.arange(len(anchors.point))
+    blocks, spent, extra, personal = anchors.sums(anchors.point, everyone, spent=True)
+    cov = inverse(blocks.information.sum(1), opened.bounded)
+    moves = np.zeros((len(cov), max(MOST_BASE_BLOCKS, anchors.base_counts.max()), cov.shape[1]))
+    for problems, own in blocks.merged(anchors.base_counts):
+        count = own.score.shape[1]
+        moves[problems, :count] = own.unabsorbed(own.score, cov[problems], 1) @ cov[problems] * np.sqrt(1 - 1 / count)
+    # Only the covariance is kept. The blocks' own moves would tell of their answers.
+    moves = np.linalg.qr(np.nan_to_num(moves @ anchors.axes.mT), mode="r").mT
+    reported, owner = opened.objective.coordinates.reported.matrix, opened.members.owner()
+    root = (reported[..., opened.own :] @ moves)[owner]
+    if personal is not None:
+        root = np.concatenate([reported[..., : opened.own] @ np.linalg.qr(personal.mT, mode="r").mT, root], 2)
+    shift = (reported[..., opened.own :] @ anchors.axes @ cov @ spent[..., None])[..., 0]
+    unexplained = extra[:, -1] - np.einsum("pi,pij,pj->p", extra[:, 1:-1], cov, extra[:, 1:-1])
+    noise = extra[:, 0] / np.sqrt(unexplained) if anchors.model.dynamics.memory else np.full(len(cov), np.nan)
+    df = np.where(np.isfinite(cov).all((1, 2)), anchors.base_counts - 1.0, np.nan)
+    return Errors(shift[owner], root, df[owner], noise[owner])

@@ -1,0 +1,204 @@
+"""A fit's calibrated uncertainty: computed on first use, once for each imputation, and pooled over those."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.data.grid import within
+from fmtsa_jax.estimation import rubin, wald
+from fmtsa_jax.estimation.calibration import intervals, running
+from fmtsa_jax.estimation.calibration.detrending import Clock
+from fmtsa_jax.estimation.calibration.flips import LEAST_FOR_JOINT
+from fmtsa_jax.estimation.calibration.running import Calibration, Job
+from fmtsa_jax.estimation.delta import with_errors
+from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.model import Quantities
+from fmtsa_jax.estimation.parameters import Label
+
+if TYPE_CHECKING:
+    from fmtsa_jax.results.fit import Fit
+
+TEXTBOOK = (
+    "This fit was saved without its data in format 1, which holds only Wald errors. Its intervals and p-values are "
+    "those, and are too confident on real diaries, so no findings are stated. Fit the model again for calibrated ones."
+)
+# Ready-made moderators that are time itself, so that a trend or a cycle is what they ask about.
+_TIME = ("trend", "first_beep")
+_SPREADS = ("innovation", "innovation_log_sd", "variance")
+
+
+class Kept(NamedTuple):
+    """All that a fit needs without its data. The arrays have a leading axis of imputations."""
+
+    calibration: Calibration
+    detrended: Float[np.ndarray, "imputation person row"]
+
+
+class Calibrated:
+    def __init__(self, fit: "Fit", kept: Kept | None) -> None:
+        self.fit, self.available = fit, kept is not None or fit.sample.has_data
+        if kept is not None:
+            self.calibration, self.detrended = kept
+
+    @cached_property
+    def sets(self) -> dict[Label, np.ndarray]:
+        """For each moderator, its free slopes block by block, and then all of them."""
+        table, sets = self.fit.model.table, {}
+        for moderator in self.fit.sample.moderators:
+            blocks = {
+                row: label.block
+                for row, label in self.fit.model.slopes.items()
+                if label.moderator in moderator.terms and table.source[row] >= 0
+            }
+            names = list(dict.fromkeys(blocks.values()))
+            for block in names + ["all"] * (len(names) > 1):
+                rows = [row for row, own in blocks.items() if block in (own, "all")]
+                sets[Label(block, None, moderator=moderator.name)] = table.leaders[np.unique(table.source[rows])]
+        return sets
+
+    @cached_property
+    def cross_lags(self) -> np.ndarray:
+        """The free rows of base values that lead from one node to another."""
+        table = self.fit.model.table
+        labels = ((row, table.labels[row]) for row in table.leaders if self.fit.selection is None)
+        return np.array(
+            [row for row, one in labels if one.block == "lag" and one.moderator is None and one.outcome != one.predictor],
+            int,
+        )
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return self._over_imputations(running.calibrate)
+
+    @cached_property
+    def detrended(self) -> Float[np.ndarray, "imputation person row"]:
+        if not self.sets and not len(self.cross_lags):
+            return self.calibration.tests.deviate
+        clock = self._clock()
+        return self._over_imputations(lambda job, wanted: running.without_trends(job, wanted, clock, self.cross_lags))
+
+    def job(self, version: int = 0) -> Job:
+        fit, table = self.fit, self.fit.model.table
+        absent = None if fit.selection is None else table.is_slope[table.leaders] & ~fit.selection.selected
+        return Job(fit.versions()[version], list(self.sets.values()), absent)
+
+    def shortages(self) -> dict[int, str]:
+        """The people who have estimates, but too little data for all or some calibrated answers."""
+        fit, people = self.fit, self.fit.estimates.fitted
+        if not self.available:
+            return {}
+        load = running.load(self.job()) if fit.sample.has_data else self.calibration.inflation[0]
+        needs = (
+            f"at least {running.LEAST_PEOPLE} people" if fit.pooled else f"{running.LEAST_OCCASIONS} answered occasions"
+        )
+        message = (
+            f"There is too little data for calibrated intervals and tests, which need {needs} and "
+            f"{running.LEAST_ANSWERS_PER_PARAMETER} answers for each parameter. "
+            "ci='wald' gives the textbook ones, which are too confident here."
+        )
+        if fit.pooled and self.sets and len(people) < LEAST_FOR_JOINT and np.isfinite(load[people]).all():
+            return dict.fromkeys(people.tolist(), f"Calibrated joint tests need at least {LEAST_FOR_JOINT} people.")
+        return dict.fromkeys(people[np.isnan(load[people])].tolist(), message)
+
+    @np.errstate(all="ignore")
+    def numbers(self, quantities: Quantities | None, level: float) -> dict[str, np.ndarray]:
+        """Columns for a table of `quantities`, or of the parameters themselves."""
+        errors, tests, inflation = self.calibration
+        labels = self.fit.model.table.labels if quantities is None else quantities.labels
+        parts = [
+            _errors(quantities, one, errors.shift[number], errors.root[number], inflation[number] + 0 * errors.df[number])
+            for number, one in enumerate(self.fit.each_estimates())
+        ]
+        values, ses, shifts, excess = np.stack(parts, 1)
+        df, extra = np.fmin.reduce(errors.df)[:, None] + 0 * values[0], {}
+        value, se, shift = values[0], ses[0], shifts[0]
+        if self.fit.imputations:
+            combined = rubin.combine(values, ses)
+            value, se, shift, df = combined.estimate, combined.se, _mean(shifts), 1 / (1 / df + 1 / combined.df)
+            extra = {"df": np.where(np.isnan(se), np.nan, df), "fmi": combined.riv / (1 + combined.riv)}
+
+        spreads = np.array([one.block in _SPREADS and one.outcome == one.predictor and not one.moderator for one in labels])
+        positive = spreads & [one.block != "innovation_log_sd" for one in labels]
+        centre = value + np.clip(np.nan_to_num(shift), -se, se)
+        scaled = se * np.where(positive & (value > se), centre / value, 1)
+        # A sample from a heavy-tailed distribution understates how heavy it is, and so how large a variance may be.
+        found = intervals.around(centre, scaled, scaled * np.where(spreads, _mean(excess), 1), df, level, positive)
+        if (bounded := np.array([one.block.endswith("correlation") for one in labels])).any():
+            inside = wald.correlation_limits(value, se, level, df)
+            found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
+        if quantities is None and len(rows := list(self.fit.model.slopes)):
+            tested = rubin.combine_deviates(tests.deviate[..., rows])
+            for name, own in intervals.of_tested(value[:, rows], se[:, rows], df[:, rows], tested, level).items():
+                found[name][:, rows] = np.where(np.isnan(tested), found[name][:, rows], own)
+        return {"estimate": value, "se": se, **found, **extra}
+
+    @np.errstate(all="ignore")
+    def joint_tests(self) -> tuple[Float[np.ndarray, "person set"], Float[np.ndarray, "person set"]]:
+        """The score statistics and their p-values."""
+        _, statistic, p = self.calibration.tests
+        if not self.fit.imputations:
+            return statistic[0], p[0]
+        pooled = [
+            rubin.combine_p(p[..., number], *self.fit.stacked(rows)) for number, rows in enumerate(self.sets.values())
+        ]
+        return _mean(statistic), np.stack(pooled, 1)
+
+    def noise(self) -> Float[np.ndarray, "person"]:
+        """A normal deviate that is large if the items hold measurement error that the model lacks."""
+        return _mean(self.calibration.errors.noise)
+
+    def _over_imputations(self, compute: Callable[[Job, np.ndarray], Any]) -> Any:
+        """People whose rows are the same in every imputation are computed once."""
+        first = self.job()
+        results = [compute(first, np.array(True))]
+        for number in range(1, len(self.fit.imputations)):
+            job, series = self.job(number), first.fitted.series
+            differs = np.zeros(len(series), bool)
+            for name in ("answers", "covariates"):
+                own, other = getattr(series, name), getattr(job.fitted.series, name)
+                differs |= series.people.total((own != other) & ~(np.isnan(own) & np.isnan(other))).any(0)
+            differs |= job.fitted.pooled
+            results.append(jax.tree.map(lambda old, new: _chosen(differs, new, old), results[0], compute(job, differs)))  # noqa: B023
+        return jax.tree.map(lambda *arrays: np.stack(np.broadcast_arrays(*arrays)), *results)
+
+    def _clock(self) -> Clock:
+        sample, grid = self.fit.sample, self.fit.sample.observed.grid
+        time_of_day = np.zeros(len(grid))
+        if grid.beep is not None:
+            time_of_day = grid.beep.astype(float)
+        elif grid.day is not None:
+            lengths = np.diff(np.flatnonzero(grid.opens_day), append=len(grid))
+            late = (lengths.max() - lengths) * grid.opens_period[grid.opens_day]  # a first day starts part way through
+            time_of_day = within(grid.opens_day) + late.repeat(lengths).astype(float)
+        are_time = [one.column.casefold() in _TIME for one in sample.moderators for _ in one.terms]
+        return Clock(sample.series.people.positions().astype(float), time_of_day, np.array(are_time, bool))
+
+
+def _errors(
+    quantities: Quantities | None, estimates: Estimates, shift: np.ndarray, root: np.ndarray, inflation: np.ndarray
+) -> np.ndarray:
+    """The value, its error, its shift, and the root of the factor by which the jackknife exceeds the model.
+
+    From few blocks the jackknife is often too small by chance, so the model's own error is its floor.
+    """
+    value, textbook = with_errors(quantities, estimates)
+    robust = with_errors(quantities, replace(estimates, root=np.nan_to_num(root)))[1]
+    shifted = replace(estimates, values=estimates.values + np.nan_to_num(shift), root=root[..., :0])
+    floor = textbook * inflation[:, None]
+    se = np.maximum(np.nan_to_num(robust), floor)
+    return np.stack([value, se, with_errors(quantities, shifted)[0] - value, np.sqrt(se / floor)])
+
+
+def _chosen(people: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    return np.where(people.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Over the imputations that have a value."""
+    known = np.isfinite(values)
+    return np.where(known.any(0), np.where(known, values, 0).sum(0) / np.maximum(known.sum(0), 1), np.nan)
