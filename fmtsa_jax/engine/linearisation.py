@@ -24,6 +24,7 @@ STEP = 1e-6
 
 def regression(
     dynamics: Dynamics,
+    count: int,
     rows: Float[Array, "channel row"],
     slots: Int[Array, "row"],
     points: Float[Array, "person bundle member parameter"],
@@ -35,7 +36,7 @@ def regression(
 
     Args:
         slots: Where each row goes, counted from the call's first slot. Rows outside the slots are dropped.
-        points: Each lies a `STEP` from the person's first.
+        points: The first `count` are used. Each lies a `STEP` from the person's first.
         segments: The fields of `Lanes`, then the bundle, then the call's first slot.
         kept: For each slot the answers, and one more regressor of their means.
     """
@@ -45,7 +46,7 @@ def regression(
     unit = identity(items, items, cov)
     whiten = (_inverse_root(jnp.where(outer(answered, answered), cov, unit)) * answered[None])[..., None]
     error = jnp.where(answered, answers - mean, 0)
-    changes = (predicted[..., 1:] - predicted[..., :1]) / STEP
+    changes = (predicted[..., 1:count] - predicted[..., :1]) / STEP
     of_means = jnp.concatenate([error[..., None], changes[:, 0], extra[..., None]], -1)
     of_covs = jnp.concatenate([(outer(error, error) - cov)[..., None], changes[:, 1:], 0 * cov[..., None]], -1)
     left, right = np.tril_indices(items)

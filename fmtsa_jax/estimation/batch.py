@@ -22,7 +22,10 @@ def chunks(model: Evaluable, lengths: Int[np.ndarray, "person"], matrices: int =
     rows = device.budget().rows
     count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
     share = min(rows, max(rows // 8, -(-lengths.sum() // count) + lengths.max(initial=0)))
-    return parallel.split(lengths, share, max(1, most_rows(len(model.table)) // matrices))
+    most = max(1, most_rows(len(model.table)) // matrices)
+    if len(lengths) > most:
+        most = -(-len(lengths) // (parallel.cores() * -(-len(lengths) // (most * parallel.cores()))))
+    return parallel.split(lengths, share, most)
 
 
 class Batch:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.data.grid import within
-from fmtsa_jax.estimation import rubin, wald
+from fmtsa_jax.estimation import rubin
 from fmtsa_jax.estimation.calibration import intervals, running
 from fmtsa_jax.estimation.calibration.detrending import Clock
 from fmtsa_jax.estimation.calibration.flips import LEAST_FOR_JOINT
@@ -29,6 +29,7 @@ TEXTBOOK = (
 )
 # Ready-made moderators that are time itself, so that a trend or a cycle is what they ask about.
 _TIME = ("trend", "first_beep")
+_MODEL_DF = 39
 _SPREADS = ("innovation", "innovation_log_sd", "variance")
 
 
@@ -111,31 +112,36 @@ class Calibrated:
         errors, tests, inflation = self.calibration
         labels = self.fit.model.table.labels if quantities is None else quantities.labels
         parts = [
-            _errors(quantities, one, errors.shift[number], errors.root[number], inflation[number] + 0 * errors.df[number])
+            _errors(quantities, one, errors.shift[number], errors.root[number], inflation[number])
             for number, one in enumerate(self.fit.each_estimates())
         ]
-        values, ses, shifts, excess = np.stack(parts, 1)
-        df, extra = np.fmin.reduce(errors.df)[:, None] + 0 * values[0], {}
-        value, se, shift = values[0], ses[0], shifts[0]
+        values, shifts, *kinds = np.stack(parts, 1)
+        # From few blocks the jackknife is often too small by chance, so the model's own margin is the least.
+        blocks = np.fmin.reduce(errors.df)[:, None] + 0 * values[0]
+        df = np.stack([blocks, np.maximum(blocks, _MODEL_DF)])
+        value, se, extra = values[0], np.stack(kinds)[:, 0], {}
         if self.fit.imputations:
-            combined = rubin.combine(values, ses)
-            value, se, shift, df = combined.estimate, combined.se, _mean(shifts), 1 / (1 / df + 1 / combined.df)
-            extra = {"df": np.where(np.isnan(se), np.nan, df), "fmi": combined.riv / (1 + combined.riv)}
+            pooled = [rubin.combine(values, kind) for kind in kinds]
+            value, se = pooled[0].estimate, np.stack([one.se for one in pooled])
+            df = 1 / (1 / df + 1 / np.stack([one.df for one in pooled]))
+            riv = np.minimum(pooled[0].riv, pooled[1].riv)
+            extra = {"df": np.where(se[0] > se[1], *df), "fmi": riv / (1 + riv)}
+        margins, largest = intervals.Margins(se, df), se.max(0) + 0 * blocks
 
         spreads = np.array([one.block in _SPREADS and one.outcome == one.predictor and not one.moderator for one in labels])
         positive = spreads & [one.block != "innovation_log_sd" for one in labels]
-        centre = value + np.clip(np.nan_to_num(shift), -se, se)
-        scaled = se * np.where(positive & (value > se), centre / value, 1)
+        centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
+        scaled = margins._replace(se=se * np.where(positive & (value > largest), centre / value, 1))
         # A sample from a heavy-tailed distribution understates how heavy it is, and so how large a variance may be.
-        found = intervals.around(centre, scaled, scaled * np.where(spreads, _mean(excess), 1), df, level, positive)
+        found = intervals.around(centre, scaled, np.where(spreads, (largest / se[1]) ** 0.75, 1), level, positive)
         if (bounded := np.array([one.block.endswith("correlation") for one in labels])).any():
-            inside = wald.correlation_limits(value, se, level, df)
+            inside = intervals.of_correlations(value, margins, level)
             found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
         if quantities is None and len(rows := list(self.fit.model.slopes)):
-            tested = rubin.combine_deviates(tests.deviate[..., rows])
-            for name, own in intervals.of_tested(value[:, rows], se[:, rows], df[:, rows], tested, level).items():
-                found[name][:, rows] = np.where(np.isnan(tested), found[name][:, rows], own)
-        return {"estimate": value, "se": se, **found, **extra}
+            tested, own = rubin.combine_deviates(tests.deviate[..., rows]), intervals.Margins(se[..., rows], df[..., rows])
+            for name, column in intervals.of_tested(value[:, rows], own, tested, level).items():
+                found[name][:, rows] = np.where(np.isnan(tested), found[name][:, rows], column)
+        return {"estimate": value, "se": largest, **found, **extra}
 
     @np.errstate(all="ignore")
     def joint_tests(self) -> tuple[Float[np.ndarray, "person set"], Float[np.ndarray, "person set"]]:
@@ -182,16 +188,12 @@ class Calibrated:
 def _errors(
     quantities: Quantities | None, estimates: Estimates, shift: np.ndarray, root: np.ndarray, inflation: np.ndarray
 ) -> np.ndarray:
-    """The value, its error, its shift, and the root of the factor by which the jackknife exceeds the model.
-
-    From few blocks the jackknife is often too small by chance, so the model's own error is its floor.
-    """
+    """The value, its shift, the jackknife's error and the model's."""
     value, textbook = with_errors(quantities, estimates)
     robust = with_errors(quantities, replace(estimates, root=np.nan_to_num(root)))[1]
     shifted = replace(estimates, values=estimates.values + np.nan_to_num(shift), root=root[..., :0])
-    floor = textbook * inflation[:, None]
-    se = np.maximum(np.nan_to_num(robust), floor)
-    return np.stack([value, se, with_errors(quantities, shifted)[0] - value, np.sqrt(se / floor)])
+    least = textbook * inflation[:, None]
+    return np.stack([value, with_errors(quantities, shifted)[0] - value, np.fmax(robust, 1e-6 * least), least])
 
 
 def _chosen(people: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an innovation (co)variance."
 _MOST_FAILURES = 10
 # Normal deviates. One series holds little evidence on measurement error, so the bar is low; many hold plenty.
-_NOISE_IN_ONE, _NOISE_IN_MANY = 1.2, 2.0
+_NOISE_IN_ONE, _NOISE_IN_MANY = 1.25, 2.0
 INTERVALS = {
     "calibrated": "calibrated intervals and p-values",
     "wald": "Wald intervals from the observed information",

@@ -73,21 +73,21 @@ def block_sums(
 ) -> Sums:
     """The first point is a person's own, and the others are its neighbours. `spent` needs the estimates' `cov`."""
     size, layout = points.shape[1] - 1, design.people
-    used = np.append(np.arange(size + 1), -1)
     owner = np.searchsorted(people, layout.owner())
     block = owner * MOST_BLOCKS + layout.positions() * MOST_BLOCKS // layout.spread(layout.counts)
+
+    def summed(answers: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        (blocks, counts), (owners, totals) = (np.unique(key[answers], return_counts=True) for key in (block, owner))
+        stacked = rows[_padded(counts)].reshape(len(blocks), -1, size + 2)
+        lost = np.zeros(1) if cov is None else _spent(rows[_padded(totals), :, 1:-1], cov[owners])
+        return blocks, stacked.mT @ stacked, owners, lost
+
     products, spent = np.zeros((len(people) * MOST_BLOCKS, size + 2, size + 2)), np.zeros((len(people), size))
-    for answers, rows in design(points, people):
-        rows = rows if rows.shape[2] == len(used) else rows[..., used]
-        present, counts = np.unique(block[answers], return_counts=True)
-        stacked = rows[_padded(counts)].reshape(len(present), -1, size + 2)
-        products[present] += stacked.mT @ stacked
-        if cov is not None:
-            present, counts = np.unique(owner[answers], return_counts=True)
-            spent[present] += _spent(rows[_padded(counts), :, 1:-1], cov[present])
+    for blocks, own, owners, lost in design.map(summed, points, people):
+        products[blocks] += own
+        spent[owners] += lost
     products = products.reshape(len(people), MOST_BLOCKS, size + 2, size + 2)
-    blocks = Blocks(products[..., 0, 1:-1].copy(), products[..., 1:-1, 1:-1].copy())
-    return Sums(blocks, spent, products[:, :, -1].sum(1))
+    return Sums(Blocks(products[..., 0, 1:-1].copy(), products[..., 1:-1, 1:-1].copy()), spent, products[:, :, -1].sum(1))
 
 
 def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, "person"]) -> np.ndarray:

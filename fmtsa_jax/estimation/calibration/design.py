@@ -1,6 +1,7 @@
 """Feeds people's segments to the compiled regression, a bounded number of answers at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,6 +14,10 @@ from fmtsa_jax.estimation.series import Series
 
 # The predictions of one call. So few stay in the processor's cache while they are summed.
 _CELLS = 2**18
+# A person takes the room of at least so many answers, which bounds the people of a call.
+_LEAST_ANSWERS = 32
+
+Result = TypeVar("Result")
 
 
 class Design:
@@ -35,26 +40,31 @@ class Design:
         slots[self.rows] = np.arange(len(self.rows))
         self._resident = device.Resident(rows), device.Resident(slots)
 
-    def __call__(
-        self, points: Float[np.ndarray, "person point parameter"], people: Int[np.ndarray, "person"]
-    ) -> Iterator[tuple[Int[np.ndarray, "answer"], Float[np.ndarray, "slot moment column"]]]:
-        """Some answers of these people, and their rows of the regression in the leading slots. The last slot is 0."""
+    def map(
+        self,
+        work: Callable[[Int[np.ndarray, "answer"], Float[np.ndarray, "slot moment column"]], Result],
+        points: Float[np.ndarray, "person point parameter"],
+        people: Int[np.ndarray, "person"],
+    ) -> Iterator[Result]:
+        """`work` gets some answers of these people, and their regression in the leading slots. The last slot is 0."""
         (_, count, size), items = points.shape, self._dynamics.items
         lanes = device.budget().tile_cells // min(max(2, self._dynamics.states), 8)
         bundles = -(-count // lanes)
-        members = -(-count // bundles)
-        width, padded = max(1, lanes // members), np.minimum(np.arange(bundles * members), count - 1)
-        least = max(64, _CELLS // (items * (1 + items) * count))
+        members = -(-count // (4 * bundles)) * 4
+        # Vector instructions want the lanes of a tile in whole sixteens.
+        width = -(-max(1, lanes // members) // (unit := 16 // np.gcd(members, 16))) * unit
+        padded = np.minimum(np.arange(bundles * members), count - 1)
+        least = max(128, _CELLS // (items * (1 + items) * count))
         capacity = device.round_up((self._ends - self._starts).max(initial=1) + 1, least, 2)
-        most_people, most_segments = capacity // 32, capacity // 2
+        most_segments = capacity // 2
 
         chosen = np.flatnonzero(np.isin(self._owner, people))
         place, sizes = np.searchsorted(people, self._owner[chosen]), (self._ends - self._starts)[chosen]
-        # A person counts as at least 32 answers, which bounds the people of a call.
-        weights = np.where(np.diff(place, prepend=-1) > 0, np.maximum(sizes, 32), sizes)
-        for part in parallel.split(weights, capacity - 32, most_segments):
+        lacking = np.maximum(_LEAST_ANSWERS - self.people.counts[self._owner[chosen]], 0)
+
+        def call(part: np.ndarray) -> Result:
             own, (present, point) = chosen[part], np.unique(place[part], return_inverse=True)
-            vectors = np.zeros((most_people + 1, bundles * members, size))
+            vectors = np.zeros((capacity // _LEAST_ANSWERS + 2, bundles * members, size))
             vectors[: len(present)] = points[present[:, None], padded]
             origins = self._starts[own] - (sizes[part].cumsum() - sizes[part])
             answers = origins.repeat(sizes[part]) + np.arange(sizes[part].sum())
@@ -73,4 +83,8 @@ class Design:
                 np.int32(-(-fields.shape[1] // width)),
                 kept,
             )
-            yield answers, device.call(regression, (self._dynamics,), *self._resident, *arrays)
+            return work(answers, device.call(regression, (self._dynamics, count), *self._resident, *arrays))
+
+        parts = parallel.split(sizes + lacking * (np.diff(place, prepend=-1) > 0), capacity - 1, most_segments)
+        for first in range(0, len(parts), rounds := 4 * parallel.cores()):  # so that few results wait at once
+            yield from parallel.map_calls(call, parts[first : first + rounds])
