@@ -62,7 +62,9 @@ def covered(table, true):
 
 def first_slope(fit, block, predictor="", **options):
     table = fit.tidy(**options).fillna({"predictor": ""})
-    return table[table["block"].str.startswith(block)].query("moderator == 'x' and outcome == 'y1' and predictor == @predictor")
+    return table[table["block"].str.startswith(block)].query(
+        "moderator == 'x' and outcome == 'y1' and predictor == @predictor"
+    )
 
 
 def errors(people, rng):
@@ -79,7 +81,10 @@ def errors(people, rng):
         answers = process(x, rng, items, tails=5 if shape == "tails" else None)
         fit = fitted(np.maximum(answers, FLOOR) if shape == "floor" else answers, x, rng)
         table, tests = fit.tidy(), fit.test()
-        base, row = table[table["moderator"].isna()], {"LR, all": rejected(fit.test(method="lr").query("block == 'all'"))}
+        base, row = (
+            table[table["moderator"].isna()],
+            {"LR, all": rejected(fit.test(method="lr").query("block == 'all'"))},
+        )
         row |= {f"test {block}": rejected(own) for block, own in tests.groupby("block", sort=False)}
         row |= {f"{block} slopes": rejected(own) for block, own in table.dropna(subset="moderator").groupby("block")}
         for label, block, own, true in [
@@ -109,7 +114,11 @@ def power(people, rng):
                 width = (own["upper"] - own["lower"]).mean() / (wald["upper"] - wald["lower"]).mean()
                 true = np.expm1(2 * size * times) if (effect, kind) == ("log_sd", "coin") else size * times
                 if times == 1:
-                    row = {"Wald": rejected(wald), "default": rejected(own), "share": 100 * rejected(own) / rejected(wald)}
+                    row = {
+                        "Wald": rejected(wald),
+                        "default": rejected(own),
+                        "share": 100 * rejected(own) / rejected(wald),
+                    }
                 row |= {f"wider x{times}": 100 * (width - 1), f"covered x{times}": covered(own, true)}
             yield f"{kind}: {effect}", row
 
@@ -127,7 +136,11 @@ def trends(people, rng):
         answers = process(x, rng) + shift[:, None]
         fit = fitted(answers, x, rng, ()) if values is None else fitted(answers, values, rng)
         table, found = (
-            one[(one["block"] == block) & (one["outcome"] != one["predictor"]) & (one["moderator"].isna() == (values is None))]
+            one[
+                (one["block"] == block)
+                & (one["outcome"] != one["predictor"])
+                & (one["moderator"].isna() == (values is None))
+            ]
             for one in (fit.tidy(), fit.findings())
         )
         yield name, {"p < .05": rejected(table), "people with a finding": 100 * found["person"].nunique() / people}
@@ -148,7 +161,12 @@ def repairs(people, rng):
     lost = (level < np.quantile(level, 0.2, axis=1, keepdims=True)).repeat(DAY, 1)
     for name, fit, block, true in [
         ("Moderator missing on the lowest days", fitted(answers, np.where(lost, np.nan, daily), rng), "mean", 0.6),
-        ("Intercept form with breaks", fitted(process(x, rng, intercept=1), x, rng, night=None, form="intercept"), "int", 1),
+        (
+            "Intercept form with breaks",
+            fitted(process(x, rng, intercept=1), x, rng, night=None, form="intercept"),
+            "int",
+            1,
+        ),
     ]:
         slopes = first_slope(fit, block)
         yield name, {"true": true, "estimate": slopes["estimate"].mean(), "covered": covered(slopes, true)}
@@ -163,7 +181,9 @@ def pooled(people, rng):
         fit = fitted(answers * np.exp(rng.normal(0, 0.3, (20, 1, 2))), x, rng, pooled=True)
         for name, method, ci in [("Default", None, None), ("Textbook", "lr", "wald")]:
             table = fit.tidy(ci)
-            cross = table[(table["block"] == "lag") & (table["outcome"] != table["predictor"]) & table["moderator"].isna()]
+            cross = table[
+                (table["block"] == "lag") & (table["outcome"] != table["predictor"]) & table["moderator"].isna()
+            ]
             joint = rejected(fit.test(method=method).query("block == 'all'"))
             rows.append((name, joint, rejected(table.dropna(subset="moderator")), rejected(cross)))
     yield from pd.DataFrame(rows, columns=["", "test all", "slopes", "cross-lags"]).groupby("").mean().iterrows()

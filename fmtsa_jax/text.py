@@ -13,6 +13,10 @@ class Aside(str):
     """A note on how a file was read, which does not belong in a methods section."""
 
 
+class Dominated(Aside):
+    """A note that an item nearly always has one value."""
+
+
 class Heading(NamedTuple):
     text: str
 

@@ -147,7 +147,7 @@ def test_every_family_gives_its_networks(fitter):
 
 def test_intervals_and_ranks_follow_the_fit(study_fit):
     chosen = {"at": {"alone": 1}, "person": 2}
-    edge = study_fit.at({"alone": 1}).query("person == 2 and block == 'lag'").iloc[1]
+    edge = study_fit.at({"alone": 1}, ci="wald").query("person == 2 and block == 'lag'").iloc[1]
     table = fm.centrality(study_fit, draws=20_000, **chosen)
     own = table.iloc[1][["out_expected_influence", "out_expected_influence_lower", "out_expected_influence_upper"]]
     assert_allclose(own.astype(float), edge[["estimate", "lower", "upper"]].astype(float), atol=0.06 * edge["se"])

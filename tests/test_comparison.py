@@ -7,6 +7,8 @@ from scipy.stats import chi2, false_discovery_control
 
 import fmtsa_jax as fm
 
+pytestmark = pytest.mark.filterwarnings("ignore:There is too little data for calibrated")
+
 AB = ["a", "b"]
 DIARY = oracle.people(oracle.series(seed=1), oracle.series(seed=2))
 
@@ -18,7 +20,7 @@ def fit(moderators=("x",), variables=AB, diary=DIARY, pooled=False, **options):
 def test_nested_models_get_a_likelihood_ratio_test_in_either_order():
     plain, full = fit((), variables=["b", "a"]), fit()
     chisq = 2 * (full.glance()["loglik"] - plain.glance()["loglik"])
-    for table in (fm.compare(plain, full), fm.compare(full=full, plain=plain)):
+    for table in (fm.compare(plain, full, method="lr"), fm.compare(full=full, plain=plain, method="lr")):
         assert list(table["person"]) == [0, 0, 1, 1]
         assert_allclose(table.dropna(subset="p")[["chisq", "df", "p"]], np.c_[chisq, [9, 9], chi2.sf(chisq, 9)])
         assert_allclose(table["delta_bic"], table["bic"] - table.groupby("person")["bic"].transform("min"))
@@ -42,16 +44,28 @@ def test_other_pairs_get_criteria_but_no_test(options, words):
 def test_a_moderator_that_was_filled_differently_is_not_nested():
     frame = oracle.series()
     diary = oracle.people(frame.assign(x=frame["x"].where(frame["a"].notna())))
-    assert "filled" in fm.compare(fit(diary=diary, fill=0, moderate=["mean"]), fit(diary=diary))["note"][1]
+    assert (
+        "filled"
+        in fm.compare(fit(diary=diary, fill=0, moderate=["mean"]), fit(diary=diary, fill="expected"))["note"][1]
+    )
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"diary": DIARY.select([0])}, {"variables": ["a"]}, {"diary": DIARY.assign(a="a + 1")}, {"initial": "diffuse"}],
+    [{"diary": DIARY.select([0])}, {"variables": ["a"]}, {"diary": DIARY.assign(a="a + 1")}],
 )
 def test_fits_of_different_data_are_refused(options):
     with pytest.raises(fm.InputError, match="different data"):
         fm.compare(fit(), fit(**options))
+
+
+def test_models_that_take_different_answers_as_given_are_compared_on_those_that_both_count(tmp_path):
+    usual, diffuse = fit(), fit(initial="diffuse")
+    table = fm.compare(usual, diffuse)
+    assert list(table["n_obs"]) == list(diffuse.glance()["n_obs"].repeat(2)) and table["p"].isna().all()
+    assert_allclose(table["loglik"][::2], diffuse.glance()["loglik"], atol=1e-3)
+    with pytest.raises(fm.InputError, match="different data"):
+        fm.compare(fm.load(fm.save(usual, tmp_path / "fit.zip", data=False)), diffuse)
 
 
 def test_a_pooled_fit_is_tested_against_everyones_own():
@@ -65,16 +79,16 @@ def test_a_pooled_fit_is_tested_against_everyones_own():
 @pytest.mark.parametrize(("moderator", "options"), [("x", {}), ("z", {"form": "intercept"}), ("x", {"pooled": True})])
 def test_joint_tests_equal_refitting_without_the_block(moderator, options):
     full = fit([moderator], **options)
-    tests, blocks = full.test(), ["mean", "lag", "innovation"]
+    tests, blocks = full.test(method="lr"), ["mean", "lag", "innovation"]
     for block, name in zip(blocks, tests["block"].unique(), strict=False):
         reduced = fit([moderator], moderate=[other for other in blocks if other != block], **options)
-        compared = fm.compare(reduced, full).dropna(subset="p")
+        compared = fm.compare(reduced, full, method="lr").dropna(subset="p")
         assert_allclose(tests.query(f"block == '{name}'")[["statistic", "df"]], compared[["chisq", "df"]], atol=1e-4)
 
 
 def test_the_wald_test_of_one_effect_is_its_squared_z():
     single = fit(moderate=["b -> a"])
-    slope = single.tidy().dropna(subset="moderator")
+    slope = single.tidy(ci="wald").dropna(subset="moderator")
     assert_allclose(
         single.test("X", method="wald")[["statistic", "p"]], np.c_[(slope["estimate"] / slope["se"]) ** 2, slope["p"]]
     )

@@ -37,7 +37,7 @@ def test_matches_openmx(case, factors, residual_ar):
     fit = fm.DynamicFactor(factors, residual_ar=residual_ar, initial=(expected["x0"], expected["P0"])).fit(diary(case))
     assert -2 * fit.glance()["loglik"][0] == pytest.approx(expected["minus2ll"], abs=1e-4)
     assert fit.glance()["n_params"][0] == expected["n_parameters"]
-    answers.assert_agrees(answers.matched(fit.tidy(), expected["parameters"]))
+    answers.assert_agrees(answers.matched(fit.tidy(ci="wald"), expected["parameters"]))
 
 
 def test_stationary_likelihood_and_scores_match_one_large_gaussian(fit):
@@ -119,7 +119,7 @@ def test_pooled_fit_of_twins_has_the_single_fits_estimates(fit):
 
 @pytest.mark.parametrize("ci", ["profile", "sandwich", "bootstrap"])
 def test_other_intervals_lie_near_walds(fit, ci):
-    wald, other = fit.tidy().dropna(subset="se"), fit.tidy(ci, draws=100).dropna(subset="se")
+    wald, other = fit.tidy("wald").dropna(subset="se"), fit.tidy(ci, draws=100).dropna(subset="se")
     assert (abs(other[["lower", "upper"]] - wald[["lower", "upper"]]).max(axis=1) < 1.5 * wald["se"]).all()
 
 
@@ -185,7 +185,7 @@ def test_a_users_own_model_matches_openmx():
     )
     fit = model.fit(diary())
     assert -2 * fit.glance()["loglik"][0] == pytest.approx(expected["minus2ll"], abs=1e-4)
-    answers.assert_agrees(fit.tidy().join(pd.DataFrame(expected["parameters"]).add_suffix("_ref")))
+    answers.assert_agrees(fit.tidy(ci="wald").join(pd.DataFrame(expected["parameters"]).add_suffix("_ref")))
 
 
 def shifted_ar(p, x):

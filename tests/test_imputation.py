@@ -110,9 +110,9 @@ def test_given_imputations_are_pooled_by_rubins_rules():
     singles, pooled = [model.fit(diary) for diary in diaries], model.fit(diaries)
     values, roots = (np.concatenate([getattr(fit.estimates, name) for fit in singles]) for name in ("values", "root"))
     columns = ["estimate", "se", "lower", "upper", "p", "df", "fmi"]
-    assert_allclose(pooled.tidy()[columns], fm.pool_estimates(values, roots @ roots.mT)[columns])
-    assert_allclose(np.linalg.norm(pooled.estimates.root[0], axis=1), pooled.tidy()["se"])
-    assert pooled.test()["p"].iloc[-1] == pytest.approx(
+    assert_allclose(pooled.tidy(ci="wald")[columns], fm.pool_estimates(values, roots @ roots.mT)[columns])
+    assert_allclose(np.linalg.norm(pooled.estimates.root[0], axis=1), pooled.tidy(ci="wald")["se"])
+    assert pooled.test(method="wald")["p"].iloc[-1] == pytest.approx(
         fm.pool_test(values[:, 9:], (roots @ roots.mT)[:, 9:, 9:], df_complete=singles[0].glance()["n_obs"][0] - 18)[
             "p"
         ]
@@ -121,7 +121,7 @@ def test_given_imputations_are_pooled_by_rubins_rules():
     assert compared["aic"] == pytest.approx(np.mean([fit.glance()["aic"][0] for fit in singles])) and np.isnan(
         compared["p"]
     )
-    with pytest.raises(fm.InputError, match="ci='wald'"):
+    with pytest.raises(fm.InputError, match="fill='expected'"):
         pooled.tidy(ci="profile")
     with pytest.raises(fm.InputError, match="different models"):
         fm.pool([singles[0], fm.ModeratedVAR(AB).fit(diaries[0])])

@@ -73,7 +73,7 @@ def test_pooled_sandwich_equals_errors_clustered_by_person():
 def test_bootstrap_agrees_with_the_observed_information_on_long_series(pooled, options):
     diary = oracle.people(*(oracle.series(900, seed) for seed in range(2)))
     fit = fm.ModeratedVAR(AB, ["x"], **options).fit(diary, pooled=pooled)
-    wald, drawn = fit.tidy(), fit.tidy(ci="bootstrap", draws=400)
+    wald, drawn = fit.tidy(ci="wald"), fit.tidy(ci="bootstrap", draws=400)
     assert_allclose(drawn["se"], wald["se"], rtol=0.25)
     assert (abs(drawn[["lower", "upper"]] - wald[["lower", "upper"]]).max(axis=1) < wald["se"]).all()
 

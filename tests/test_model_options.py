@@ -32,11 +32,26 @@ def test_option_reaches_the_maximum_of_a_textbook_likelihood(name):
     oracle.assert_is_maximum(fit, lambda table: oracle.loglik(table, frame, AB, options.get("initial", "data")))
 
 
-@pytest.mark.parametrize("options", [{}, {"form": "intercept", "lags": 2}])
+@pytest.mark.parametrize("options", [{}, {"form": "intercept", "lags": 2, "moderate": ["innovation"]}])
 def test_each_morning_starts_from_the_stationary_distribution(options):
     frame = oracle.series()
     fit = fm.ModeratedVAR(AB, ["x"], **options).fit(fm.Diary(frame, day="day", beep="beep"))
     oracle.assert_is_maximum(fit, lambda table: oracle.loglik(table, frame, AB, restart=frame["beep"] == 1))
+
+
+def test_a_moderated_intercept_takes_each_mornings_first_answers_as_given():
+    frame = oracle.series()
+    fit = fm.ModeratedVAR(AB, ["x"], form="intercept").fit(fm.Diary(frame, day="day", beep="beep"))
+    answered = frame[AB].notna().any(axis=1)
+    later = answered & ((answered.groupby(frame["day"]).cumsum() > 1) | (frame["day"] == 1))
+    mornings = frame.assign(**{name: frame[name].mask(later | (frame["day"] == 1)) for name in AB})
+
+    def conditional(table):
+        first = oracle.loglik(table, mornings, AB, "stationary", frame["beep"] == 1)
+        return oracle.loglik(table, frame, AB, restart=frame["beep"] == 1) - first
+
+    oracle.assert_is_maximum(fit, conditional)
+    assert fit.glance()["n_obs"][0] == later.sum()
 
 
 def test_log_link_for_three_variables_follows_its_formula_and_ignores_their_order():
@@ -116,7 +131,7 @@ def test_an_error_variance_at_zero_is_a_named_boundary_that_equals_the_model_wit
     with pytest.warns(fm.FitWarning, match=r"error\(y\)"):
         fit = fm.ModeratedVAR(["y"], measurement_error=True).fit(diary)
     assert fit.glance()["status"][0] == "boundary"
-    table, without = fit.tidy(), fm.ModeratedVAR(["y"]).fit(diary).tidy()
+    table, without = fit.tidy("wald"), fm.ModeratedVAR(["y"]).fit(diary).tidy("wald")
     assert table["estimate"].iloc[-1] == 0 and np.isnan(table["se"].iloc[-1])
     assert_allclose(table[["estimate", "se"]][:-1], without[["estimate", "se"]], rtol=1e-3)
 
@@ -125,7 +140,7 @@ def test_an_error_variance_at_zero_is_a_named_boundary_that_equals_the_model_wit
 def test_pooled_fit_maximises_the_summed_likelihood_with_joint_standard_errors(form):
     frames = [oracle.series(60, seed).eval(f"a = a + {3 * seed}") for seed in range(3)]
     fit = fm.ModeratedVAR(["a"], ["x"], form=form).fit(oracle.people(*frames), pooled=True)
-    table, (summary,) = fit.tidy(), fit.glance().itertuples()
+    table, (summary,) = fit.tidy("wald"), fit.glance().itertuples()
     assert table["person"].notna().sum() == 3 and summary.n_params == len(table) == 8
 
     def total(move):

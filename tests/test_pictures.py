@@ -97,8 +97,8 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(odd_fit, tmp_path)
     assert page.count('class="person"') == 4 and "is always 1" in page
 
 
-def test_findings_say_associated_with_and_get_the_direction_right(study, tmp_path):
-    fit = fm.ModeratedVAR(["cheerful", "down"], ["alone"]).fit(study, pooled=True)
+def test_findings_say_associated_with_and_get_the_direction_right(tmp_path):
+    fit = fm.ModeratedVAR(["cheerful", "down"], ["alone"]).fit(fm.example_diary(days=30), pooled=True)
     page = fm.report(fit, tmp_path / "report.html", ci="profile").read_text("utf-8")
     for finding in ("a lower mean of cheerful", "a higher mean of down", "larger unpredicted fluctuations in down"):
         assert f"alone = 1, compared with 0, is associated with {finding}" in page
@@ -108,7 +108,7 @@ def test_findings_say_associated_with_and_get_the_direction_right(study, tmp_pat
 @pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
 @pytest.mark.parametrize(
     ("moderators", "frame", "words"),
-    [([], oracle.series(), "has no moderator"), (["x"], oracle.series(5), "usable pairs")],
+    [([], oracle.series(), "Findings"), (["x"], oracle.series(5), "usable pairs")],
 )
 def test_reports_without_moderators_or_estimates(moderators, frame, words, tmp_path):
     fit = fm.ModeratedVAR(["a", "b"], moderators).fit(oracle.people(frame))

@@ -38,12 +38,12 @@ def test_synthetic_case(case):
     expected, _ = oracle.reference(case)
     diary = fm.Diary(oracle.REFERENCE / f"{case.replace('intercept', 'mean')}.csv", occasion="occasion")
     fit = fm.ModeratedVAR(expected["observed"], moderators=expected["moderators"], **CASES[case]).fit(diary)
-    assert_matches(case, fit.tidy(), fit.glance())
+    assert_matches(case, fit.tidy(ci="wald"), fit.glance())
 
 
 def test_real_diary_through_the_command(real_data, tmp_path):
     flags = "--variables mood_cheerf mood_down --moderators concentrat --day date --beep beepno --night 6"
-    flags += " --fill previous --innovation-link linear"
+    flags += " --fill previous --innovation-link linear --ci wald"
     assert main(["fit", str(real_data / "kossakowski2017/ESMdata.csv"), *flags.split(), "--out", str(tmp_path)]) == 0
     estimates = pd.read_csv(tmp_path / "estimates.csv", dtype={"lag": "Int64"})
     assert_matches("real_diary", estimates, pd.read_csv(tmp_path / "fits.csv"))

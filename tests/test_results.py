@@ -16,7 +16,7 @@ def test_tables_have_their_documented_columns(study_fit):
 
 
 def test_wald_limits_and_p_values(study_fit):
-    table = study_fit.tidy(level=0.8)
+    table = study_fit.tidy(ci="wald", level=0.8)
     assert_allclose(table["upper"] - table["estimate"], norm.ppf(0.9) * table["se"])
     assert_allclose(table["p"], 2 * norm.sf(abs(table["estimate"] / table["se"])))
     with pytest.raises(fm.InputError, match="between 0 and 1"):

@@ -16,7 +16,8 @@ SAVED = Path(__file__).parent / "saved"
 
 def fitted(kind):
     frame = pd.concat(
-        [oracle.series(seed=seed).assign(id=name) for seed, name in enumerate(["007", "User #7"])], ignore_index=True
+        [oracle.series(seed=seed).assign(id=name) for seed, name in enumerate(["007", "User #7", "c"])],
+        ignore_index=True,
     )
     frame = frame.assign(x=frame["x"].mask(frame["t"] % 9 == 0), place=np.where(frame["z"] > 3, "home", "out"))
     diary = fm.Diary(frame, person="id", day="day", beep="beep")
@@ -39,6 +40,10 @@ def test_a_loaded_fit_does_all_that_a_fresh_one_does(kind, tmp_path):
             pd.testing.assert_frame_equal(getattr(other, method)(), getattr(fresh, method)())
     for method in ("residuals", "states", "forecast", "path" if kind == "selected" else "test"):
         pd.testing.assert_frame_equal(getattr(loaded, method)(), getattr(fresh, method)())
+    for other in (loaded, bare):
+        pd.testing.assert_frame_equal(other.findings(), fresh.findings())
+        if kind != "selected":
+            pd.testing.assert_frame_equal(other.test(), fresh.test())
     assert loaded.summary() == bare.summary() == fresh.summary()
     assert fm.report(loaded, tmp_path / "a.html").read_bytes() == fm.report(fresh, tmp_path / "b.html").read_bytes()
     assert "saved without them" in fm.report(bare, tmp_path / "c.html").read_text("utf-8")
@@ -55,12 +60,24 @@ def test_refitting_works_after_loading_and_needs_the_data(study_fit, tmp_path):
         assert not [name for name in archive.namelist() if name.startswith(("data/", "grid/"))]
 
 
+@pytest.mark.filterwarnings("ignore:This fit was saved without its data in format 1")
 @pytest.mark.parametrize("name", ["imputed", "selected", "pooled_without_data"])
 def test_files_of_format_1_still_open(name):
     """Never regenerate these: they stand for what users have saved."""
     fit, expected = fm.load(SAVED / f"1_{name}.zip"), pd.read_csv(SAVED / f"1_{name}.csv")
-    np.testing.assert_allclose(fit.at({"x": 1})[["estimate", "se"]], expected, rtol=1e-7)
+    np.testing.assert_allclose(fit.at({"x": 1}, ci="wald")[["estimate", "se"]], expected, rtol=1e-7)
     assert fit.sample.people.tolist() == ["007", "User #7"] and "2 people" in fit.summary()
+
+
+def test_a_fit_of_format_1_says_which_errors_it_shows(tmp_path):
+    assert "calibrated intervals" in fm.load(SAVED / "1_imputed.zip").summary()
+    with pytest.warns(UserWarning, match="only Wald errors"):
+        bare = fm.load(SAVED / "1_pooled_without_data.zip")
+    pd.testing.assert_frame_equal(bare.tidy(), bare.tidy(ci="wald"))
+    assert bare.findings().empty and set(bare.test()["method"]) == {"wald"}
+    assert "Wald intervals" in bare.summary() and "only Wald errors" in fm.report(bare, tmp_path / "r.html").read_text()
+    with pytest.raises(fm.InputError, match="Fit the model again"):
+        bare.tidy(ci="calibrated")
 
 
 @pytest.mark.parametrize("name", ["dsem", "nuts", "mlvar", "outcome"])

@@ -1,12 +1,14 @@
 """Simulation studies: their data, their measures, and that splitting, killing or losing workers changes nothing."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -229,6 +231,21 @@ def exact_power(size):
     return stats.nct.sf(stats.norm.ppf(0.975) * np.sqrt((size - 1) / size), size - 1, 0.3 * np.sqrt(size))
 
 
+def test_a_folder_of_format_1_is_resumed_with_the_intervals_it_was_begun_with(tmp_path):
+    """Never regenerate it: it stands for what users have saved. It lacks the second condition's tile."""
+    shutil.copytree(Path(__file__).parent / "saved" / "1_study", tmp_path / "old")
+    model = fm.ModeratedVAR(["a"])
+    study = fm.Study(
+        model, {"a -> a": 0.3}, fm.Design(occasions=40), conditions={"occasions": [40, 60]}, replications=8
+    )
+    with pytest.warns(UserWarning, match="begun with ci='wald'"):
+        resumed = study.run(tmp_path / "old").estimates()
+    pd.testing.assert_frame_equal(resumed, replace(study, ci="wald").run().estimates(), atol=1e-6)
+    assert not np.allclose(resumed["upper"], study.run(tmp_path / "new").estimates()["upper"])
+    with pytest.raises(fm.InputError, match="different study"):
+        replace(study, ci="wald").run(tmp_path / "new")
+
+
 def test_power_is_that_of_the_noncentral_t():
     found = fm.power(
         WHITE,
@@ -237,12 +254,13 @@ def test_power_is_that_of_the_noncentral_t():
         fm.Design(occasions=20),
         over={"occasions": [20, 50, 100]},
         replications=2000,
+        ci="wald",
     )
     curve = found.tidy()
     assert (abs(curve["power"] - exact_power(curve["occasions"])) < 3 * curve["power_mcse"]).all()
     assert found.smallest.occasions == 100 and "occasions=100" in found.summary()
     assert fm.plot.power(found).get_title() == "mean(a) = 0.3"
-    searched = fm.power(WHITE, "mean(a)", {"mean(a)": 0.3}, fm.Design(occasions=20), replications=1000)
+    searched = fm.power(WHITE, "mean(a)", {"mean(a)": 0.3}, fm.Design(occasions=20), replications=1000, ci="wald")
     assert exact_power(searched.smallest.occasions) == pytest.approx(0.8, abs=0.05)
 
 

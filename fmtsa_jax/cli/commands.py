@@ -9,7 +9,7 @@ from typing import Any
 import fmtsa_jax as fm
 from fmtsa_jax.cli import files, flags, inputs, outputs, plans
 from fmtsa_jax.cli.flags import given
-from fmtsa_jax.cli.outputs import REPORT, RESULTS
+from fmtsa_jax.cli.outputs import FINDINGS, REPORT, RESULTS
 from fmtsa_jax.errors import InputError
 
 _CAUSAL_RESULTS = (*RESULTS, "coefficients.csv", "change_points.csv", "effects.csv")
@@ -27,7 +27,7 @@ _DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
 def demo(arguments: Namespace) -> str:
-    files.prepare(arguments.out, (*RESULTS, REPORT), inputs=[])
+    files.prepare(arguments.out, (*RESULTS, FINDINGS, REPORT), inputs=[])
     fitted = fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"]).fit(
         fm.example_diary(**given(arguments, flags.SEED_FLAGS))
     )
@@ -150,10 +150,10 @@ def _fit_series(model: "fm.ModeratedVAR | fm.DynamicFactor", arguments: Namespac
 
     intervals, options = given(arguments, flags.TABLE_FLAGS), given(arguments, {**flags.FIT_FLAGS, **flags.SEED_FLAGS})
     # A mistake in what comes after the fit should not cost the fit.
-    Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select)
+    Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select, series=True)
     if arguments.select and "pooled" in options:
         raise InputError("--select chooses each person's own effects, so it cannot be combined with --pooled.")
-    diary = inputs.diary(arguments, (*RESULTS, _SCORES, REPORT))
+    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, _SCORES, REPORT))
     fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
     text = outputs.deliver(fitted, arguments.out, not arguments.no_report, intervals)
     if arguments.out is not None and isinstance(model, fm.DynamicFactor):

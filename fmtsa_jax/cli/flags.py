@@ -78,7 +78,11 @@ MODEL_FLAGS: Flags = {
     "center": {**_SWITCH, "help": "centre continuous moderators on each person's mean"},
     "innovation_link": {"choices": ["auto", "linear", "log"]},
     "measurement_error": {**_SWITCH, "help": "estimate an error variance for each variable"},
-    "fill": {**MANY, "metavar": "RULE", "help": "expected, previous, day or a value; or moderator=rule"},
+    "fill": {
+        **MANY,
+        "metavar": "RULE",
+        "help": "auto, expected, previous, day, multiple or a value; or moderator=rule",
+    },
     "initial": {"choices": ["data", "stationary", "diffuse"], "help": "the state before the first row"},
     "categorical": {**MANY, **COLUMN, "help": "moderators whose numbers are category codes"},
     "fixed": {**MANY, "metavar": "NAME=VALUE", "help": "such as 'a -> b=0'"},
@@ -86,11 +90,14 @@ MODEL_FLAGS: Flags = {
 }
 FIT_FLAGS: Flags = {
     "pooled": {**_SWITCH, "help": "one model for everyone, with each person's own means"},
-    "imputations": {"type": int, "metavar": "N", "help": "for --fill multiple (default 20)"},
+    "imputations": {"type": int, "metavar": "N", "help": "of unknown moderators (default 20)"},
 }
 SEED_FLAGS: Flags = {"seed": {"type": int, "metavar": "N", "help": "of anything random (default 0)"}}
 TABLE_FLAGS: Flags = {
-    "ci": {"choices": ["wald", "profile", "sandwich", "bootstrap"], "help": "the kind of interval (default wald)"},
+    "ci": {
+        "choices": ["calibrated", "wald", "profile", "sandwich", "bootstrap"],
+        "help": "the kind of interval (default calibrated; wald for a panel)",
+    },
     "level": {"type": float, "help": "of the intervals (default 0.95)"},
     "draws": {"type": int, "metavar": "N", "help": "of the bootstrap (default 1000)"},
     **SEED_FLAGS,

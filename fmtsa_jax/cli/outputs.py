@@ -11,14 +11,17 @@ from fmtsa_jax.text import Summary
 from fmtsa_jax.writing import replacing
 
 RESULTS = ("estimates.csv", "fits.csv")
-REPORT = "report.html"
+FINDINGS, REPORT = "findings.csv", "report.html"
 
 
 def deliver(fitted: Any, folder: Path | None, with_report: bool, intervals: dict[str, Any]) -> str:
     text = in_flags(fitted.summary(**intervals))
     if folder is None:
         return text
-    text += write(folder, RESULTS, [fitted.tidy(**intervals), fitted.glance()])
+    tables = dict(zip(RESULTS, [fitted.tidy(**intervals), fitted.glance()], strict=True))
+    if hasattr(fitted, "findings"):
+        tables[FINDINGS] = fitted.findings(intervals.get("level", 0.95))
+    text += write(folder, tuple(tables), list(tables.values()))
     return text + report(fitted, folder, intervals) if with_report else text
 
 

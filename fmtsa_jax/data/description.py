@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from fmtsa_jax.data import columns, filling, plausibility
 from fmtsa_jax.data.grid import Grid, within
 from fmtsa_jax.errors import listing
-from fmtsa_jax.text import Block, Heading, Summary, count, number
+from fmtsa_jax.text import Block, Dominated, Heading, Summary, count, number
 
 if TYPE_CHECKING:
     from fmtsa_jax.data.diary import Diary
@@ -115,18 +115,38 @@ def attendance(people: pd.DataFrame) -> tuple[str, pd.DataFrame]:
 
 
 def item_notes(name: str, values: Float[np.ndarray, "row"], grid: Grid) -> Iterator[str]:
-    """Names the people for whom an item is constant, or mostly at the lowest or highest value in the diary."""
+    """Names the people for whom an item is constant, or mostly has one value."""
     low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
     floor, ceiling, answers = np.fmin.reduce(low), np.fmax.reduce(high), grid.per_person(~np.isnan(values))
-    findings = {"never varies": (low == high) & (answers > 1)}
-    if ((values > floor) & (values < ceiling)).any():  # a yes-or-no item is always at an end
-        for end, value in [("floor", floor), ("ceiling", ceiling)]:
-            stuck = (grid.per_person(values == value) >= STUCK_SHARE * answers) & (low < high)
-            findings[f"is at its {end} ({value:g}) in at least {STUCK_SHARE:.0%} of answers"] = stuck
-    for finding, affected in findings.items():
+    usual, often = (
+        np.where(low < high, _dominant(values, grid, answers), np.nan),
+        f"in at least {STUCK_SHARE:.0%} of answers",
+    )
+    inside = (usual > floor) & (usual < ceiling)
+    which = f"the value {usual[inside][0]:g}" if len(np.unique(usual[inside])) == 1 else "one value"
+    for kind, finding, affected in [
+        (str, "never varies", (low == high) & (answers > 1)),
+        (Dominated, f"is at its floor ({floor:g}) {often}", usual == floor),
+        (Dominated, f"is at its ceiling ({ceiling:g}) {often}", usual == ceiling),
+        (Dominated, f"has {which} {often}", inside),
+    ]:
         if affected.any():
             who = f" for {count(int(affected.sum()), 'person', 'people')}: {listing(grid.people[affected])}"
-            yield f"{name} {finding}{who * (len(grid.people) > 1)}."
+            yield kind(f"{name} {finding}{who * (len(grid.people) > 1)}.")
+
+
+def _dominant(values: np.ndarray, grid: Grid, answers: np.ndarray) -> Float[np.ndarray, "person"]:
+    """The value that makes up `STUCK_SHARE` of a person's answers, or NaN. Such a value is their median."""
+    known = ~np.isnan(values)
+    values, person = values[known], grid.person[known]
+    # Only people who often repeat their last answer can have one, which spares sorting everyone's.
+    repeats = np.bincount(person[1:][values[1:] == values[:-1]], minlength=len(answers))
+    suspect = (repeats + 1 >= (2 * STUCK_SHARE - 1) * answers)[person]
+    values, person = values[suspect], person[suspect]
+    median = pd.Series(values).groupby(person).median().reindex(range(len(answers))).to_numpy()
+    return np.where(
+        np.bincount(person, values == median[person], len(answers)) >= STUCK_SHARE * answers, median, np.nan
+    )
 
 
 def _code_notes(name: str, values: np.ndarray) -> Iterator[str]:

@@ -11,12 +11,12 @@ from jaxtyping import Bool, Float
 
 from fmtsa_jax.data import columns, expressions, joining, plausibility, preparation, reading, wide
 from fmtsa_jax.data.building import Rules, build
-from fmtsa_jax.data.description import Description
+from fmtsa_jax.data.description import Description, item_notes
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
 from fmtsa_jax.data.stamps import Calendar
 from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.text import Aside, Summary, count
+from fmtsa_jax.text import Aside, Dominated, Summary, count
 
 
 class Diary:
@@ -219,7 +219,11 @@ class Diary:
         """Removes each person's linear trend (in each period) from these columns, and keeps their mean."""
         names = [self.find(name) for name in columns.as_list(variables)]
         flat = {name: preparation.detrended(self.numbers(name), self.grid.opens_period) for name in names}
-        return self.with_numbers(flat, f"Removed each person's linear trend from {', '.join(names)}.")
+        diary = self.with_numbers(flat, f"Removed each person's linear trend from {', '.join(names)}.")
+        # Afterwards no two answers are equal, but the item is as dominated by one value as it was.
+        found = (note for name in names for note in item_notes(name, self.numbers(name), self.grid))
+        diary.notes += tuple(Dominated(f"Before detrending, {note}") for note in found if isinstance(note, Dominated))
+        return diary
 
     def __repr__(self) -> str:
         people = count(len(self.grid.people), "person", "people")

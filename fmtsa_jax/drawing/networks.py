@@ -67,6 +67,7 @@ class Networks:
         lag: int = 1,
         standardised: bool = False,
         level: float = 0.95,
+        ci: str | None = None,
     ) -> None:
         require_count("lag", lag, 1, max(label.lag or 1 for label in fit.model.table.labels))
         self.fit, self.lag, self.standardised, self.level, self.at = fit, lag, standardised, level, at
@@ -76,7 +77,7 @@ class Networks:
         quantities = [
             fit.model.quantities("network", covariates) for covariates in self._scenarios(fit.estimates.fitted).values()
         ]
-        self.labels, self.numbers = quantities[0].labels, [fit.infer(one, level=level) for one in quantities]
+        self.labels, self.numbers = quantities[0].labels, [fit.infer(one, level=level, ci=ci) for one in quantities]
         self._sd = fit.scenarios.standard_units()[0][list(fit.model.nodes.values())]
 
         rows, names = {label[:4]: row for row, label in enumerate(self.labels)}, fit.model.nodes

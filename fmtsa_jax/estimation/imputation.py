@@ -73,7 +73,9 @@ def impute(
                 series = replace(series, covariates=chain.sweep(series.covariates, systems, drawn, streams))
         return series.covariates
 
-    for copies, part in fitted.map_copies(work, count, "Imputing" if progress else None, affected(fitted, gaps), effort=4):
+    for copies, part in fitted.map_copies(
+        work, count, "Imputing" if progress else None, affected(fitted, gaps), effort=4
+    ):
         completed[copies.number.repeat(layout.counts[copies.people]), :, layout.rows_of(copies.people)] = part.T
     return completed
 

@@ -31,6 +31,7 @@ def network(
     lag: int = 1,
     standardised: bool = False,
     level: float = 0.95,
+    ci: str | None = None,
 ) -> np.ndarray:
     """A row of temporal networks over a row of innovation networks, with a column for each value of a moderator.
 
@@ -41,11 +42,16 @@ def network(
         moderator: By default the first; the others stand at their mean.
         at: Moderator values to show instead, such as `[{"sleep": 40}, {"sleep": 80}]`.
         standardised: Whether to write lagged effects in observed SDs.
+        ci: The kind of interval that makes an edge solid, as in `fit.at`.
     """
     if isinstance(fit, MultilevelFit):
+        fit.method({"ci": ci})
         shown, who = MultilevelNetworks(fit, moderator, at, lag, standardised, level), fitted_person(fit, person)
         return grid(tuple(fit.model.nodes), shown.rows(who), shown.legend(who))
-    people, networks = chosen_people(fit, person, several=True), Networks(fit, moderator, at, lag, standardised, level)
+    people, networks = (
+        chosen_people(fit, person, several=True),
+        Networks(fit, moderator, at, lag, standardised, level, ci),
+    )
     legend = ". ".join(filter(None, [whose(fit, people), networks.legend(people)]))
     return grid(tuple(fit.model.nodes), networks.rows(people), legend)
 

@@ -11,8 +11,9 @@ from fmtsa_jax.drawing import shapes
 from fmtsa_jax.drawing.networks import Networks
 from fmtsa_jax.reporting import sentences
 from fmtsa_jax.reporting.tables import Table
-from fmtsa_jax.results import Fit, adjust, summary
-from fmtsa_jax.text import number, p_value
+from fmtsa_jax.results import Fit, summary
+from fmtsa_jax.results.findings import Findings
+from fmtsa_jax.text import count, number, p_value
 
 MOST_PEOPLE = 250
 _ALPHA = 0.05
@@ -26,49 +27,40 @@ class NetworkPage:
     def __init__(self, fit: Fit, people: Sequence[Any] | None, intervals: dict[str, Any]) -> None:
         sample, table = fit.sample, fit.model.table
         self.fit, self.fitted, self.level = fit, fit.estimates.fitted, intervals.get("level", 0.95)
-        self.intervals = intervals
+        self.intervals, ci = intervals, intervals.get("ci") or fit.default_ci
         self.title = "Moderated networks" if tuple(fit.model.nodes) == fit.model.variables else "Latent dynamics"
         self.single = fit.pooled or len(sample.people) == 1
         listed = range(min(MOST_PEOPLE, len(sample.people))) if people is None else sample.indices(people)
         self.listed = [] if self.single else list(listed)
-        self.outcome, self.problems = summary.outcome(fit), list(summary.failures(fit.glance()))
+        self.outcome, self.problems = summary.outcome(fit), summary.problems(fit)
         self.totals, ranges = attendance(sample.overview.attendance)
         self.ranges = (
             Table.of(ranges.rename(index=lambda name: name.replace("_", " "))) if len(sample.people) > 1 else None
         )
 
-        rows = np.flatnonzero(table.is_slope)
-        numbers = {name: values[:, rows] for name, values in fit.parameters(False, **intervals).items()}
-        p = pd.DataFrame({"p": numbers["p"].ravel(), "person": np.arange(len(sample.people)).repeat(len(rows))})
-        numbers["adjusted"] = adjust(p, "holm", by="person")["p_adjusted"].to_numpy().reshape(numbers["p"].shape)
-        self.slopes = sentences.Slopes(
-            [table.labels[row] for row in rows], numbers, numbers.get("selected", numbers["adjusted"] < _ALPHA)
-        )
+        self.findings, rows = Findings(fit, self.level), np.flatnonzero(table.is_slope)
+        adjusted = np.full(fit.estimates.values.shape, np.nan)
+        adjusted[:, self.findings.rows] = self.findings.adjusted
+        numbers = fit.parameters(False, **intervals) | {"adjusted": adjusted}
+        self.slopes = [table.labels[row].name for row in rows]
+        self._numbers = {name: values[:, rows] for name, values in numbers.items()}
 
         usable = len(self.fitted) > 0
         self.layout = shapes.Layout(tuple(fit.model.nodes) or fit.model.variables)
         names: list[str | None] = [moderator.name for moderator in sample.moderators]
         self.networks = [
-            Networks(fit, name, level=self.level) for name in names or [None] if usable and fit.model.nodes
+            Networks(fit, name, level=self.level, ci="wald" if ci == "wald" else None)
+            for name in names or [None]
+            if usable and fit.model.nodes
         ]
-        self.tests = fit.test() if usable and fit.selection is None and (table.source[rows] >= 0).any() else None
+        self.tests = fit.test() if usable and fit.selection is None and fit.calibrated.sets else None
         self.diagnostics = fit.diagnostics() if usable and sample.has_data else None
-        self.methods = sentences.methods(
-            fit, intervals.get("ci", "wald"), self.level, None if self.tests is None else self.tests["method"][0]
-        )
-
-    def findings(self, person: int | None = None) -> list[str]:
-        if person is None and not self.single:
-            return sentences.of_many(self.fit, self.slopes)
-        return sentences.of_one(self.fit, self.slopes, self.fitted[0] if person is None else person, self.level)
+        self.methods = sentences.methods(fit, ci, self.level)
 
     def badge(self, person: int) -> str:
-        estimates, found = self.fit.estimates, int(self.slopes.found[person].sum())
-        effects = (
-            f" · {found} {'selected' if self.fit.selection is not None else 'clear'} effect{'s' * (found != 1)}"
-            * bool(person in self.fitted)
-        )
-        return f"{estimates.status[person].replace('_', ' ')} · {estimates.n_obs[person]:,} answers{effects}"
+        estimates = self.fit.estimates
+        found = f" · {count(int(self.findings.found[person].sum()), 'finding')}" * bool(person in self.fitted)
+        return f"{estimates.status[person].replace('_', ' ')} · {estimates.n_obs[person]:,} answers{found}"
 
     def figures(self, person: int | None) -> list[dict[str, Any]]:
         people, figures = self.fitted if person is None else np.array([person]), []
@@ -91,7 +83,7 @@ class NetworkPage:
         return None if table is None else Table.of(table)
 
     def effects(self, person: int | None) -> Table | None:
-        if not self.slopes.labels:
+        if not self.slopes:
             return None
         if person is None and not self.single:
             return next(
@@ -106,10 +98,7 @@ class NetworkPage:
                 None,
             )
         person = self.fitted[0] if person is None else person
-        own, names = (
-            {name: values[person] for name, values in self.slopes.numbers.items()},
-            [label.name for label in self.slopes.labels],
-        )
+        own, names = {name: values[person] for name, values in self._numbers.items()}, self.slopes
         if self.fit.selection is not None:
             return Table(
                 ["", "estimate"],
@@ -122,8 +111,8 @@ class NetworkPage:
         columns = [map(number, own[name]) for name in ("estimate", "se", "lower", "upper")] + [
             map(p_value, own[name]) for name in ("p", "adjusted")
         ]
-        header = ["", "estimate", "SE", f"{self.level:.0%} lower", "upper", "p", "Holm p"]
-        return Table(header, list(zip(names, *columns, strict=True)), self.slopes.found[person])
+        header = ["", "estimate", "SE", f"{self.level:.0%} lower", "upper", "p", "adjusted p"]
+        return Table(header, list(zip(names, *columns, strict=True)), own["adjusted"] < self.findings.alpha)
 
     def joint_tests(self, person: int | None) -> Table | None:
         if self.tests is None:
@@ -136,7 +125,7 @@ class NetworkPage:
         )
         if person is None and not self.single:
             return _share_table(tests["p"], names, "people with p < .05")
-        header = ["", "F" if "df_denominator" in tests else "chi-square", "df", "p"]
+        header = ["", "statistic", "parameters", "p"]
         return Table(
             header,
             list(zip(names, map(number, tests["statistic"]), tests["df"], map(p_value, tests["p"]), strict=True)),

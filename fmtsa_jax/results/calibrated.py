@@ -68,7 +68,11 @@ class Calibrated:
         table = self.fit.model.table
         labels = ((row, table.labels[row]) for row in table.leaders if self.fit.selection is None)
         return np.array(
-            [row for row, one in labels if one.block == "lag" and one.moderator is None and one.outcome != one.predictor],
+            [
+                row
+                for row, one in labels
+                if one.block == "lag" and one.moderator is None and one.outcome != one.predictor
+            ],
             int,
         )
 
@@ -88,8 +92,8 @@ class Calibrated:
         absent = None if fit.selection is None else table.is_slope[table.leaders] & ~fit.selection.selected
         return Job(fit.versions()[version], list(self.sets.values()), absent)
 
-    def shortages(self) -> dict[int, str]:
-        """The people who have estimates, but too little data for all or some calibrated answers."""
+    def shortages(self, joint: bool = True) -> dict[int, str]:
+        """The people who have estimates, but too little data for calibrated intervals or `joint` tests."""
         fit, people = self.fit, self.fit.estimates.fitted
         if not self.available:
             return {}
@@ -102,7 +106,7 @@ class Calibrated:
             f"{running.LEAST_ANSWERS_PER_PARAMETER} answers for each parameter. "
             "ci='wald' gives the textbook ones, which are too confident here."
         )
-        if fit.pooled and self.sets and len(people) < LEAST_FOR_JOINT and np.isfinite(load[people]).all():
+        if joint and fit.pooled and self.sets and len(people) < LEAST_FOR_JOINT and np.isfinite(load[people]).all():
             return dict.fromkeys(people.tolist(), f"Calibrated joint tests need at least {LEAST_FOR_JOINT} people.")
         return dict.fromkeys(people[np.isnan(load[people])].tolist(), message)
 
@@ -128,7 +132,9 @@ class Calibrated:
             extra = {"df": np.where(se[0] > se[1], *df), "fmi": riv / (1 + riv)}
         margins, largest = intervals.Margins(se, df), se.max(0) + 0 * blocks
 
-        spreads = np.array([one.block in _SPREADS and one.outcome == one.predictor and not one.moderator for one in labels])
+        spreads = np.array(
+            [one.block in _SPREADS and one.outcome == one.predictor and not one.moderator for one in labels]
+        )
         positive = spreads & [one.block != "innovation_log_sd" for one in labels]
         centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
         scaled = margins._replace(se=se * np.where(positive & (value > largest), centre / value, 1))
@@ -138,7 +144,10 @@ class Calibrated:
             inside = intervals.of_correlations(value, margins, level)
             found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
         if quantities is None and len(rows := list(self.fit.model.slopes)):
-            tested, own = rubin.combine_deviates(tests.deviate[..., rows]), intervals.Margins(se[..., rows], df[..., rows])
+            tested, own = (
+                rubin.combine_deviates(tests.deviate[..., rows]),
+                intervals.Margins(se[..., rows], df[..., rows]),
+            )
             for name, column in intervals.of_tested(value[:, rows], own, tested, level).items():
                 found[name][:, rows] = np.where(np.isnan(tested), found[name][:, rows], column)
         return {"estimate": value, "se": largest, **found, **extra}

@@ -1,42 +1,54 @@
 """Compares models of the same answers."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.estimation.calibration import running
 from fmtsa_jax.estimation.parameters import ParameterTable
+from fmtsa_jax.results import fitting
 from fmtsa_jax.results.fit import Fit, criteria, require_fit
 from fmtsa_jax.results.panel import PanelFit
 
 
-def compare(*fits: Fit | PanelFit, **named: Fit | PanelFit) -> pd.DataFrame:
-    """A row per person and model: AIC, BIC, their distance from the person's best, and a likelihood-ratio test.
+def compare(*fits: Fit | PanelFit, method: str | None = None, **named: Fit | PanelFit) -> pd.DataFrame:
+    """A row per person and model: AIC, BIC, their distance from the person's best, and a test.
 
     Each model is tested against the one before it, if either contains the other; `note` says why not. If a fit is
     pooled, everyone is compared at once. The criteria of a fit with imputations are averages over those.
+
+    Args:
+        method: `"calibrated"`, the default for single series; or `"lr"`, which refers `chisq` to the chi-square.
     """
     models = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
     if len(models) < 2:
         raise InputError("Give at least two fits to compare.")
     if len({isinstance(fit, PanelFit) for fit in models.values()}) > 1:
         raise InputError("A panel model can be compared only with other panel models.")
+    panels = isinstance(next(iter(models.values())), PanelFit)
+    require_choice(
+        "method", method := method or ("lr" if panels else "calibrated"), ["calibrated"] * (not panels) + ["lr"]
+    )
+    if not panels:
+        models = dict(zip(models, _on_common_answers([require_fit(fit) for fit in models.values()]), strict=True))
     prints = [
-        fit.sample.fingerprint if isinstance(fit, PanelFit) else require_fit(fit).sample.overview.fingerprint
+        fit.sample.fingerprint if isinstance(fit, PanelFit) else fit.sample.overview.fingerprint
         for fit in models.values()
     ]
     for name in (name for name, own in zip(models, prints, strict=True) if own != prints[0]):
         raise InputError(
             f"{name} was fitted to different data than {next(iter(models))}, so their likelihoods cannot be "
-            "compared. The people, the variables and their values must be the same; so must the rows that a "
-            "diffuse start leaves out."
+            "compared. The people, the variables and their values must be the same; so must the answers that a "
+            "diffuse start or a break leaves out."
         )
     tables = _tables(list(models.values()))
     tests = [{"chisq": np.nan, "df": np.nan, "p": np.nan, "note": ""}]
-    tests += [_test(*pair) for pair in itertools.pairwise(zip(models.values(), tables, strict=True))]
+    tests += [_test(*pair, method) for pair in itertools.pairwise(zip(models.values(), tables, strict=True))]
     best = {name: pd.concat([table[name] for table in tables], axis=1).min(axis=1) for name in ("aic", "bic")}
     for name, table in zip(models, tables, strict=True):
         table.insert(1, "model", name)
@@ -45,6 +57,24 @@ def compare(*fits: Fit | PanelFit, **named: Fit | PanelFit) -> pd.DataFrame:
         for table, test in zip(tables, tests, strict=True)
     ]
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _on_common_answers(fits: list[Fit]) -> list[Fit]:
+    """Models may take different answers as given. Those that count more are refitted to the ones that all count."""
+    if not all(fit.sample.has_data and not fit.imputations and fit.selection is None for fit in fits):
+        return fits
+    series = [fit.sample.series for fit in fits]
+    if any(not np.array_equal(one.begins, series[0].begins) for one in series):
+        return fits
+    counted = np.logical_and.reduce([one.counted for one in series])
+
+    def refitted(fit: Fit) -> Fit:
+        sample = fit.sample.with_series(replace(fit.sample.series, counted=counted))
+        return Fit(fit.model, sample, fitting.estimate(fit.model, sample.series, fit.pooled, True), fit.pooled)
+
+    return [
+        fit if np.array_equal(one.counted, counted) else refitted(fit) for fit, one in zip(fits, series, strict=True)
+    ]
 
 
 def _tables(fits: list[Any]) -> list[pd.DataFrame]:
@@ -70,7 +100,7 @@ def _overall(fit: Fit, members: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"person": [pd.NA], "status": status, **criteria(loglik, n_params, n_obs)})
 
 
-def _test(one: tuple[Any, pd.DataFrame], other: tuple[Any, pd.DataFrame]) -> dict[str, object]:
+def _test(one: tuple[Any, pd.DataFrame], other: tuple[Any, pd.DataFrame], method: str) -> dict[str, object]:
     (narrow, small), (wide, large) = sorted([one, other], key=lambda pair: pair[1]["n_params"].sum())
     df, chisq = large["n_params"] - small["n_params"], 2 * (large["loglik"] - small["loglik"])
     obstacle = narrow.model.obstacle_to_nesting(wide.model) if isinstance(narrow, PanelFit) else _obstacle(narrow, wide)
@@ -84,7 +114,30 @@ def _test(one: tuple[Any, pd.DataFrame], other: tuple[Any, pd.DataFrame]) -> dic
         "p is conservative, as a variance is tested at its bound" * bool(bounds[1] > bounds[0]),
     )
     chisq = chisq.clip(lower=0).where(valid)
-    return {"chisq": chisq, "df": df, "p": special.chdtrc(df, chisq), "note": note}
+    if method == "lr":
+        return {"chisq": chisq, "df": df, "p": special.chdtrc(df, chisq), "note": note}
+    p = _calibrated(narrow, wide, df.to_numpy())
+    note = np.where(np.isnan(p) & valid, "no calibrated test: too little data, or other links; see method='lr'", note)
+    return {"chisq": chisq, "df": df, "p": np.where(valid, p, np.nan), "note": note}
+
+
+def _calibrated(narrow: Fit, wide: Fit, df: np.ndarray) -> np.ndarray:
+    """Tests, in the wider model, the constraints that make it the narrower one."""
+    table, meaning = wide.model.table, wide.model.meaning
+    constraints, people = table.constraints(narrow.model.table, meaning), np.flatnonzero(narrow.estimates.took_part)
+    if narrow.pooled and not wide.pooled:  # that everyone has the pooled values
+        shared = dict(zip(map(meaning, narrow.model.table.labels), narrow.estimates.values[people[0]], strict=True))
+        if not {label.block for label in narrow.model.table.labels} <= {label.block for label in table.labels}:
+            return np.full(1, np.nan)
+        rows = table.leaders[table.personal_count :]
+        constraints = table.at(rows, np.array([shared.get(meaning(table.labels[row]), 0) for row in rows]))
+    if wide.pooled and (constraints.pivots < table.personal_count).any():
+        return np.full(1, np.nan)
+    p = running.of_constraints(wide.versions()[0], constraints)
+    if wide.pooled or len(df) == len(p):
+        return p[people[:1]] if wide.pooled else p
+    # People are independent, so their tests add up as chi-squares.
+    return special.chdtrc(df, special.chdtri(len(constraints.pivots), p[people]).sum())
 
 
 def _bounded(table: ParameterTable) -> int:

@@ -105,7 +105,9 @@ class Findings:
     def _texts(self, who: np.ndarray, candidate: np.ndarray) -> list[str]:
         if not len(who):
             return []
-        estimate, lower, upper = (self.numbers[name][who, candidate].tolist() for name in ("estimate", "lower", "upper"))
+        estimate, lower, upper = (
+            self.numbers[name][who, candidate].tolist() for name in ("estimate", "lower", "upper")
+        )
         words = self._statements()[candidate, (np.array(estimate) > 0).astype(int)]
         return [
             f"{text} ({number(value)}{f'; {self.level:.0%} interval {number(low)} to {number(high)}' * (low == low)})."

@@ -56,7 +56,13 @@ class Fit:
         self.estimates.freeze()
 
     def tidy(
-        self, ci: str | None = None, level: float = 0.95, *, standardised: bool = False, draws: int = 1000, seed: int = 0
+        self,
+        ci: str | None = None,
+        level: float = 0.95,
+        *,
+        standardised: bool = False,
+        draws: int = 1000,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """A row per person and parameter. Rows with a moderator are its slopes; the others hold at moderator 0.
 
@@ -201,7 +207,9 @@ class Fit:
 
     def stacked(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows' values and their textbook covariance, by imputation and person."""
-        values, root = (np.stack([getattr(one, name)[:, rows] for one in self.each_estimates()]) for name in ("values", "root"))
+        values, root = (
+            np.stack([getattr(one, name)[:, rows] for one in self.each_estimates()]) for name in ("values", "root")
+        )
         return values, root @ root.mT
 
     def versions(self) -> list[Fitted]:

@@ -46,7 +46,7 @@ def with_imputations(fit: Fit, names: Sequence[str], count: int, seed: int, prog
 
 def announced(fit: Fit) -> Fit:
     """Gives the one warning about all that failed, pointing at the line that called the caller."""
-    if (fit.estimates.status == CONVERGED).all() and (short := fit.calibrated.shortages()):
+    if (fit.estimates.status == CONVERGED).all() and (short := fit.calibrated.shortages(joint=False)):
         who = f"{len(short):,} of {len(fit.sample.people):,} people: " * (len(fit.sample.people) > 1 and not fit.pooled)
         warnings.warn(f"{who}{next(iter(short.values()))}", UserWarning, stacklevel=3)
     elif (fit.estimates.status != CONVERGED).any():

@@ -29,7 +29,7 @@ class Method(NamedTuple):
     def of(cls, intervals: dict[str, Any], default: str = "wald") -> "Method":
         if unknown := set(intervals) - set(cls._fields):
             raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(cls._fields)}.")
-        return cls(**intervals | {"ci": intervals.get("ci") or default})
+        return cls(**intervals)._replace(ci=intervals.get("ci") or default)
 
     def check(self, imputed: bool, selected: bool, series: bool = False) -> None:
         """Only fits of single `series` have calibrated intervals."""

@@ -187,7 +187,7 @@ class MultilevelFit(ABC):
         return self.scenarios.at(values)[:, 0]
 
     def method(self, intervals: dict[str, Any]) -> Method:
-        if intervals.get("ci", "wald") != "wald":
+        if intervals.get("ci") not in (None, "wald"):
             raise InputError("A multilevel fit has one kind of interval, so leave out ci=.")
         (method := Method.of(intervals)).check(imputed=False, selected=False)
         return method

@@ -17,7 +17,7 @@ from fmtsa_jax.data.moderators import Encoded, Moderator
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.imputation import Gaps
 from fmtsa_jax.estimation.series import Ragged, Series
-from fmtsa_jax.text import count
+from fmtsa_jax.text import Dominated, count
 
 _RULES = {
     "auto": "filled with its expected value",
@@ -26,6 +26,10 @@ _RULES = {
     "day": "filled with that day's value",
     "multiple": "filled with its expected value",
 }
+_DOMINATED = (
+    "No interval can mend an item that is dominated by one value: its lagged effects come out too small, and a shift "
+    "in its mean passes for a change in its variance."
+)
 
 
 class Spread(NamedTuple):
@@ -84,6 +88,7 @@ class Sample:
         notes += [
             note for name, values in zip(variables, answers, strict=True) for note in item_notes(name, values, grid)
         ]
+        notes += [_DOMINATED] * any(isinstance(note, Dominated) for note in notes)
         moderators, has_breaks = tuple(one.moderator for one in encoded), bool(grid.begins.sum() > len(grid.people))
         return cls(
             grid.people,

@@ -12,7 +12,8 @@ def of(fit: "Fit", row: int, rises: bool) -> str:
     label = fit.model.table.labels[row]
     if row not in fit.model.slopes:
         average = ", on average over the moderators" if fit.model.terms else ""
-        return f"Higher {label.predictor} predicts {'higher' if rises else 'lower'} {label.outcome} {_later(label)}{average}"
+        height = "higher" if rises else "lower"
+        return f"Higher {label.predictor} predicts {height} {label.outcome} {_later(label)}{average}"
     term = str(fit.model.slopes[row].moderator)
     moderator = next(one for one in fit.sample.moderators if term in one.terms)
     if label.outcome is None:

@@ -60,7 +60,8 @@ def _measurement_error(fit: "Fit") -> Iterator[str]:
     if len(people) == 1 and clear.all():
         who = ""
     elif len(people) > 1 and signs.sum() / np.sqrt(len(signs)) > _NOISE_IN_MANY and clear.any():
-        who = f" The sign is clear in {clear.sum():,} of {len(people):,} people ({listing(fit.sample.people[people[clear]])})."
+        names = listing(fit.sample.people[people[clear]])
+        who = f" The sign is clear in {clear.sum():,} of {len(people):,} people ({names})."
     else:
         return
     yield (
@@ -110,7 +111,9 @@ def outcome(fit: "Fit") -> str:
 
 
 def failures(fits: pd.DataFrame, everyone: str = "Pooled fit") -> Iterator[str]:
-    failed = fits[(fits["status"] != CONVERGED) | (fits["message"] != "")].groupby(["status", "message"], sort=False)["person"]
+    failed = fits[(fits["status"] != CONVERGED) | (fits["message"] != "")].groupby(["status", "message"], sort=False)[
+        "person"
+    ]
     for shown, ((status, message), people) in enumerate(failed):
         if shown == _MOST_FAILURES:
             yield f"There are {failed.ngroups - shown:,} more; fit.glance() and fits.csv list them all."

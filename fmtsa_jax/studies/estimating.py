@@ -13,7 +13,6 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import model as statuses
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.estimates import Estimates, standard_errors
-from fmtsa_jax.estimation.pooled import fit_pooled
 from fmtsa_jax.estimation.separate import fit_chunk
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.models import DSEM, RICLPM, CausalModel, LaggedMLM, MultilevelVAR
@@ -59,12 +58,14 @@ def true_name(name: str, targets: Collection[str]) -> str | None:
     return next((known[own.casefold()] for own in spellings if own.casefold() in known), None)
 
 
-def estimate(estimator: Estimator, diary: Diary, people: int, targets: Collection[str], level: float) -> Found:
-    """Each `people` consecutive people are a replication."""
+def estimate(
+    estimator: Estimator, diary: Diary, people: int, targets: Collection[str], level: float, ci: str | None
+) -> Found:
+    """Each `people` consecutive people are a replication. `ci` is for models of single series."""
     if isinstance(estimator, RICLPM | LaggedMLM):
         found = _panels(estimator, diary, people, level)
     elif isinstance(estimator, SeriesModel):
-        found = _series(estimator, diary, people, level)
+        found = _series(estimator, diary, people, level, ci)
     elif isinstance(estimator, CausalModel):
         found = _causal(estimator, diary, people, level)
     else:
@@ -104,25 +105,21 @@ def _panels(options: RICLPM | LaggedMLM, diary: Diary, people: int, level: float
     return _of_estimates(model.table.labels, everyone, level)
 
 
-def _series(options: SeriesModel, diary: Diary, people: int, level: float) -> Found:
+def _series(options: SeriesModel, diary: Diary, people: int, level: float, ci: str | None) -> Found:
     """Several people are pooled, and their means are then no parameters of the replication."""
     if people == 1:
         fit = options.fit(diary, progress=False)
-        numbers = fit.infer(None, level=level)
-        return Found(
-            [label.name for label in fit.model.table.labels],
-            np.stack([numbers[name] for name in COLUMNS]),
-            _codes(fit.estimates.status),
-        )
-    if options.imputed():
-        raise InputError("For a pooled fit with fill='multiple', give a function as the estimator.")
-    model, sample = options.bind(diary)
-    everyone = Estimates.blank(model.table, np.zeros(len(sample.people) // people, int))
-    for number, own in enumerate(np.arange(len(sample.people)).reshape(-1, people)):
-        estimates = fit_pooled(model, sample.series.take(own))
-        everyone[np.array([number])] = estimates[np.array([estimates.took_part.argmax()])]
-    names, values, status, _ = _of_estimates(model.table.labels, everyone, level)
-    return Found(names[model.table.personal.sum() :], values[..., model.table.personal.sum() :], status)
+        numbers, rows = fit.infer(None, level=level, ci=ci), slice(None)
+        values, status = np.stack([numbers[name] for name in COLUMNS]), fit.estimates.status
+    else:
+        replications = []
+        for ids in np.reshape(diary.people, (-1, people)):
+            fit = options.fit(diary.select(ids), pooled=True, progress=False)
+            numbers, member = fit.infer(None, level=level, ci=ci), fit.estimates.took_part.argmax()
+            replications.append(([numbers[name][member] for name in COLUMNS], fit.estimates.status[member]))
+        values, status = np.stack([own for own, _ in replications], 1), np.array([own for _, own in replications])
+        rows = slice(fit.model.table.personal.sum(), None)
+    return Found([label.name for label in fit.model.table.labels][rows], values[..., rows], _codes(status))
 
 
 def _causal(model: CausalModel, diary: Diary, people: int, level: float) -> Found:

@@ -16,15 +16,16 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.studies.estimating import Found
 from fmtsa_jax.writing import replacing
 
-FORMAT, VERSION = "fmtsa_jax study", 1
+FORMAT, _RECORD = "fmtsa_jax study", "study.json"
 
 
 class Folder:
-    def __init__(self, path: Path, identity: Any) -> None:
-        self._path, record = path, path / "study.json"
-        wanted = {"format": FORMAT, "version": VERSION, "fingerprint": fingerprint(identity)}
+    """Format 2 is format 1 with `calibrated` intervals in the tiles of single series."""
+
+    def __init__(self, path: Path, identity: Any, calibrated: bool) -> None:
+        self._path, record, version = path, path / _RECORD, 2 if calibrated else 1
         if record.is_file():
-            if record.read_bytes() != json.dumps(wanted).encode():
+            if not self.holds(path, version, identity):
                 raise InputError(
                     f"{path} holds the results of a different study, which were left alone. Choose another folder."
                 )
@@ -32,7 +33,11 @@ class Folder:
             raise InputError(f"{path} is neither empty nor a study's folder. Choose another.")
         else:
             with replacing(record) as draft:
-                draft.write_text(json.dumps(wanted))
+                draft.write_bytes(_record(version, identity))
+
+    @staticmethod
+    def holds(path: Path, version: int, identity: Any) -> bool:
+        return (path / _RECORD).is_file() and (path / _RECORD).read_bytes() == _record(version, identity)
 
     def read(self, condition: int, first: int) -> list[Found] | None:
         """None if the tile is missing or damaged, so that it is computed again."""
@@ -55,6 +60,10 @@ class Folder:
 
     def _tile(self, condition: int, first: int) -> Path:
         return self._path / "tiles" / f"{condition}_{first}.npz"
+
+
+def _record(version: int, identity: Any) -> bytes:
+    return json.dumps({"format": FORMAT, "version": version, "fingerprint": fingerprint(identity)}).encode()
 
 
 def fingerprint(value: Any) -> str:

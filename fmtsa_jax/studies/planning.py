@@ -62,6 +62,7 @@ def power(
     over: str | Mapping[str, Sequence[Any]] | None = None,
     target: float = 0.8,
     level: float = 0.95,
+    ci: str = "calibrated",
     replications: int = 500,
     person: Any = None,
     seed: int = 0,
@@ -94,6 +95,7 @@ def power(
         targets=[parameter],
         replications=replications,
         level=level,
+        ci=ci,
         seed=seed,
     )
     over = over or ("people" if base.people > 1 else "days" if base.days else "occasions")

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmtsa_jax.errors import FitWarning
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.studies import estimating, generating
 
@@ -24,6 +23,7 @@ class Tile(NamedTuple):
     cell: generating.Cell
     truth: Mapping[str, float]
     level: float
+    ci: str
     condition: int
     first: int
     size: int
@@ -33,14 +33,15 @@ def run_tile(tile: Tile) -> list[estimating.Found]:
     with np.errstate(all="ignore"):
         diary = generating.draw(tile.model, tile.cell, tile.first, tile.size)
         return [
-            estimating.estimate(one, diary, tile.cell.design.people, tile.truth, tile.level) for one in tile.estimators
+            estimating.estimate(one, diary, tile.cell.design.people, tile.truth, tile.level, tile.ci)
+            for one in tile.estimators
         ]
 
 
 def run_tiles(tiles: Sequence[Tile], client: Any) -> Iterator[tuple[Tile, list[estimating.Found]]]:
     """In any order."""
     if client is None:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):  # failures are in the table
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # failures are in the table
             for index, found in parallel.map_chunks(
                 lambda index: run_tile(tiles[index[0]]), list(np.arange(len(tiles))[:, None])
             ):
@@ -68,7 +69,7 @@ def run_tiles(tiles: Sequence[Tile], client: Any) -> Iterator[tuple[Tile, list[e
 
 def _remote(tile: Tile) -> Any:
     def run() -> list[estimating.Found]:
-        warnings.simplefilter("ignore", FitWarning)
+        warnings.simplefilter("ignore", UserWarning)
         return run_tile(tile)
 
     return run

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
@@ -12,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, require_count
+from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.models import RICLPM, LaggedMLM
 from fmtsa_jax.models.naming import as_names
+from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.studies import estimating, generating
 from fmtsa_jax.studies.design import Design
 from fmtsa_jax.studies.folder import Folder, fingerprint
@@ -39,6 +41,7 @@ class Study:
         estimators: By name: models, or functions from a `Diary` to `{parameter: (estimate, standard error)}`.
             The default is `model`. A model of single series is pooled if the design has several people.
         targets: The parameters or blocks to keep; by default all.
+        ci: For models of single series, `"calibrated"` or `"wald"`.
     """
 
     model: generating.Generating
@@ -50,6 +53,7 @@ class Study:
     targets: Sequence[str] = ()
     replications: int = 500
     level: float = 0.95
+    ci: str = "calibrated"
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -75,6 +79,7 @@ class Study:
         require_count("replications", self.replications, 2, 1_000_000)
         require_count("seed", self.seed, 0, 2**63)
         wald.critical_value(self.level)
+        require_choice("ci", self.ci, ("calibrated", "wald"))
 
     def run(
         self, out: str | os.PathLike[str] | None = None, *, client: Any = None, progress: bool = True
@@ -86,13 +91,11 @@ class Study:
         """
         conditions, estimators = self._conditions(), dict(self.estimators or {})
         tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()))
-        identity = (
-            self.model,
-            list(estimators.items()),
-            self.level,
-            [(one.cell, one.truth, one.first, one.size) for one in tiles],
-        )
-        folder = None if out is None else Folder(Path(out), identity)
+        calibrated = self.ci == "calibrated" and any(isinstance(one, SeriesModel) for one in estimators.values())
+        if out is not None and (begun := self._in_format_1()) and Folder.holds(Path(out), 1, begun._identity(tiles)):
+            warnings.warn(f"{out} was begun with ci='wald' and fill='expected', which this run keeps.", stacklevel=2)
+            return begun.run(out, client=client, progress=progress)
+        folder = None if out is None else Folder(Path(out), self._identity(tiles), calibrated)
         done = {
             (one.condition, one.first): found
             for one in tiles
@@ -117,6 +120,21 @@ class Study:
             ):
                 outcomes.append(Outcome(number, name, own[0].truth, _concatenated(parts)))
         return StudyResults(pd.DataFrame(conditions), outcomes, self.level)
+
+    def _identity(self, tiles: Sequence[Tile]) -> Any:
+        cells = [(one.cell, one.truth, one.first, one.size) for one in tiles]
+        return self.model, list((self.estimators or {}).items()), self.level, cells
+
+    def _in_format_1(self) -> "Study | None":
+        """This study under the defaults that folders of format 1 were written with; None if it has those."""
+
+        def unimputed(model: Any) -> Any:
+            return replace(model, fill="expected") if getattr(model, "fill", None) == "auto" else model
+
+        estimators = {name: unimputed(one) for name, one in (self.estimators or {}).items()}
+        study = replace(self, model=unimputed(self.model), estimators=estimators, ci="wald")
+        series = any(isinstance(one, SeriesModel) for one in (self.model, *estimators.values()))
+        return study if series and fingerprint(study) != fingerprint(self) else None
 
     def _conditions(self) -> list[dict[str, Any]]:
         if not isinstance(self.conditions, Mapping):
@@ -159,7 +177,7 @@ class Study:
             count = -(-self.replications // int(np.clip(rows // (design.people * design.length), 1, most)))
             firsts = (np.arange(count + 1) * self.replications // count).tolist()
             tiles += [
-                Tile(self.model, estimators, cell, truth, self.level, number, first, end - first)
+                Tile(self.model, estimators, cell, truth, self.level, self.ci, number, first, end - first)
                 for first, end in itertools.pairwise(firsts)
             ]
         return tiles

@@ -113,7 +113,9 @@ class Anchors:
             products[:, size, :size] = products[:, :size, size] = found.blocks.score.sum(1)
             products[:, -1] = products[..., -1] = found.extra[:, [*range(1, size + 1), 0, -1]]
             cov = inverse(products[:, :own, :own], np.zeros(own, bool))
-            stretches = found.blocks.score[..., :own].reshape(len(people), _PERSONAL_BLOCKS, MOST_BLOCKS // _PERSONAL_BLOCKS, own)
+            stretches = found.blocks.score[..., :own].reshape(
+                len(people), _PERSONAL_BLOCKS, MOST_BLOCKS // _PERSONAL_BLOCKS, own
+            )
             net = products[:, own:, own:] - products[:, own:, :own] @ cov @ products[:, :own, own:]
             return net, cov @ stretches.sum(2).mT * _PERSONAL_BLOCKS / (_PERSONAL_BLOCKS - 1)
 

@@ -87,7 +87,9 @@ def block_sums(
         products[blocks] += own
         spent[owners] += lost
     products = products.reshape(len(people), MOST_BLOCKS, size + 2, size + 2)
-    return Sums(Blocks(products[..., 0, 1:-1].copy(), products[..., 1:-1, 1:-1].copy()), spent, products[:, :, -1].sum(1))
+    return Sums(
+        Blocks(products[..., 0, 1:-1].copy(), products[..., 1:-1, 1:-1].copy()), spent, products[:, :, -1].sum(1)
+    )
 
 
 def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, "person"]) -> np.ndarray:

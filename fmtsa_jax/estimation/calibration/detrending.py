@@ -41,7 +41,9 @@ def detrended(series: Series, clock: Clock) -> tuple[Series, Bool[np.ndarray, "t
     products = answered.gram(np.concatenate([basis[:, rows], np.nan_to_num(columns[:, rows] - answered.spread(mean))]))
     size = len(basis)
     weights = np.linalg.solve(products[:, :size, :size] + 1e-6 * np.eye(size), products[:, :size, size:])
-    flat = columns - sum(people.spread(own) * curve for own, curve in zip(weights.transpose(1, 2, 0), basis, strict=True))
+    flat = columns - sum(
+        people.spread(own) * curve for own, curve in zip(weights.transpose(1, 2, 0), basis, strict=True)
+    )
     items = len(series.answers)
     emptied = (answered.moments(flat[items:, rows])[1] ** 2 < _NOTHING * sd[items:] ** 2) & ~clock.are_time[:, None]
     covariates = np.where(people.spread(emptied | clock.are_time[:, None]), series.covariates, flat[items:])

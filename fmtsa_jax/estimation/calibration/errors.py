@@ -33,14 +33,18 @@ def jackknife(anchors: Anchors) -> Errors:
     for problems, own in blocks.merged(anchors.base_counts):
         count = own.score.shape[1]
         moves[problems, :count] = own.unabsorbed(own.score, cov[problems], 1) @ cov[problems] * np.sqrt(1 - 1 / count)
-    # Only the covariance is kept. The blocks' own moves would tell of their answers.
-    moves = np.linalg.qr(np.nan_to_num(moves @ anchors.axes.mT), mode="r").mT
+    moves = _triangular(np.nan_to_num(moves @ anchors.axes.mT))
     reported, owner = opened.objective.coordinates.reported.matrix, opened.members.owner()
     root = (reported[..., opened.own :] @ moves)[owner]
     if personal is not None:
-        root = np.concatenate([reported[..., : opened.own] @ np.linalg.qr(personal.mT, mode="r").mT, root], 2)
+        root = np.concatenate([reported[..., : opened.own] @ _triangular(personal.mT), root], 2)
     shift = (reported[..., opened.own :] @ anchors.axes @ cov @ spent[..., None])[..., 0]
     unexplained = extra[:, -1] - np.einsum("pi,pij,pj->p", extra[:, 1:-1], cov, extra[:, 1:-1])
     noise = extra[:, 0] / np.sqrt(unexplained) if anchors.model.dynamics.memory else np.full(len(cov), np.nan)
     df = np.where(np.isfinite(cov).all((1, 2)), anchors.base_counts - 1.0, np.nan)
     return Errors(shift[owner], root, df[owner], noise[owner])
+
+
+def _triangular(moves: Float[np.ndarray, "problem block free"]) -> Float[np.ndarray, "problem free column"]:
+    """Another root of the same covariance. It may be saved without the data, of which the moves themselves tell."""
+    return np.asarray(np.linalg.qr(moves, mode="r")).mT

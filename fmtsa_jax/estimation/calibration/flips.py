@@ -13,6 +13,7 @@ from scipy import special
 from fmtsa_jax.estimation.calibration.blocks import Blocks, inverse
 
 _FLIPS = 1024
+_HANDICAP = 0.25
 # With fewer blocks, no pattern of signs is rarer than 1 in 20.
 LEAST_FOR_JOINT = 6
 
@@ -58,7 +59,11 @@ def single(
     free = blocks.unabsorbed(blocks.score - blocks.times((score @ cov)[:, 0]), cov, 0.5) @ towards
     parts = free * np.sqrt(np.clip(1 - shares, 0, 1)) + shares * estimate[:, None]
     ratio = estimate**2 / (parts**2).sum(1)
-    return np.sign(estimate) * deviate(np.sqrt(ratio * (count - 1) / np.maximum(count - ratio, 1e-3 * count)), count - 1)
+    flipped = deviate(np.sqrt(ratio * (count - 1) / np.maximum(count - ratio, 1e-3 * count)), count - 1)
+    # A few blocks that hold most of the information have few votes, however large the effect. Its plain t, with as
+    # many degrees of freedom as those blocks give, then takes over; with a handicap, as it is the less careful test.
+    plain = deviate(abs(estimate) / np.linalg.norm(free, axis=1), np.maximum(1 / (shares**2).sum(1) - 1, 1))
+    return np.sign(estimate) * np.maximum(flipped, plain - _HANDICAP)
 
 
 def deviate(t: np.ndarray, df: np.ndarray | int) -> np.ndarray:

@@ -107,7 +107,11 @@ def reaches(dynamics: CustomDynamics, vector: Float[Array, "parameter"]) -> Bool
     def at(values: Array) -> Array:
         moderators = dict(zip(dynamics.terms, values, strict=True))
         own = jax.jacfwd(lambda given: _arrays(dynamics.system(dynamics._named(given), moderators), Occasion))(vector)
-        blocks = (own.state_intercept, own.item_intercept), (own.transition, own.loading), (own.innovation_cov, own.error_cov)
+        blocks = (
+            (own.state_intercept, own.item_intercept),
+            (own.transition, own.loading),
+            (own.innovation_cov, own.error_cov),
+        )
         moved = [
             sum((part != 0).reshape(-1, len(vector)).sum(0) for part in block if part is not None) + 0 * vector
             for block in blocks

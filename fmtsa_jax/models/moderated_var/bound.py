@@ -85,7 +85,7 @@ class BoundVAR(Filtered):
 
     @property
     def conditions_on_breaks(self) -> bool:
-        """A moderated intercept builds up over earlier occasions. Any guess at those before a break biases its slope."""
+        """A moderated intercept builds up over earlier occasions. A guess at those before a break biases slopes."""
         return self.options.form == "intercept" and self.dynamics.has_breaks and bool(self.dynamics.acting[0])
 
     def screen(self, series: Series) -> dict[int, Failure]:
