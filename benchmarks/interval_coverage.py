@@ -46,7 +46,7 @@ def condition(form, kind, nights, people, seed):
 
 
 def coverage(fit, truth):
-    slopes = fit.tidy().dropna(subset="moderator")
+    slopes = fit.tidy(ci="wald").dropna(subset="moderator")
     lower, upper = (slopes[limit].to_numpy().reshape(-1, len(truth)) for limit in ("lower", "upper"))
     covered = 100 * ((lower <= truth) & (upper >= truth)).mean(0)  # a failed fit counts as a miss
     return {

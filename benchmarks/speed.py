@@ -36,7 +36,7 @@ def against_peers(people, items):
 
     answers, moderator = workload.headline(people, items=items)
     ours, fit = seconds(fitter(answers, moderator))
-    ours, table = ours / people, fit.tidy()
+    ours, table = ours / people, fit.tidy(ci="wald")
     estimates, errors = (table[column].to_numpy().reshape(people, -1) for column in ("estimate", "se"))
     converged = fit.glance()["status"].eq("converged").sum()
     print(f"fmtsa_jax     {ours * 1e3:9.2f} ms a person; {converged} of {people} converged")
