@@ -1,6 +1,7 @@
 """False alarms (%) on real answers, with a moderator that is drawn at random and so does nothing.
 
-Needs the public diaries that docs/validation.md names. Usage: python benchmarks/placebo.py FOLDER [--fits 500] [--seed 0]
+Needs the public diaries that docs/validation.md names.
+Usage: python benchmarks/placebo.py FOLDER [--fits 500] [--seed 0]
 """
 
 import argparse

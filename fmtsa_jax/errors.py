@@ -1,8 +1,10 @@
 """The one exception and the one warning that the package raises on purpose."""
 
 import difflib
+import os
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -35,6 +37,17 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
 def require_choice(argument: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{argument}={value!r} is not an option. {suggestion(value, choices)}")
+
+
+def require_path(argument: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise InputError(f"{argument}={value!r} is not a path.")
+    return Path(value).expanduser()
+
+
+def require_switch(argument: str, value: object) -> None:
+    if type(value).__name__ != "bool" and not (isinstance(value, int) and value in (0, 1)):  # NumPy's is called so too
+        raise InputError(f"{argument}={value!r} must be True or False.")
 
 
 def require_count(argument: str, value: object, least: int, most: int) -> None:

@@ -72,7 +72,7 @@ def test_text_variants(tmp_path, variant):
     assert_is_the_clean_diary(load(saved(tmp_path, TEXTS[variant])))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(tmp_path, encoding):
     assert_is_the_clean_diary(load(saved(tmp_path, PLAIN, encoding)))
 

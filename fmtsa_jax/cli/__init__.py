@@ -31,7 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "ignore", r"The fit ended|[\d,]+ of [\d,]+ (people|person)", FitWarning
             )  # the summary says it
             warnings.showwarning = lambda message, *_, **__: print(f"fmtsa: {message}", file=sys.stderr)
-            print(getattr(commands, arguments.command)(arguments))
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # only slower
+            text = getattr(commands, arguments.command)(arguments)
+            if (folder := getattr(arguments, "out", None)) and (removed := folder.commit()):
+                text += f"\nRemoved the earlier run's {', '.join(removed)}."
+            print(text)
     except (InputError, OSError) as error:
         message = " ".join(str(error).splitlines())
         in_file = getattr(arguments, "command", None) in ("study", "power")  # whose settings are no flags
@@ -39,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    finally:
+        if folder := getattr(arguments, "out", None):
+            folder.discard()
     return 0
 
 

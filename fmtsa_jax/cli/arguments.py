@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fmtsa_jax.cli import flags
+from fmtsa_jax.cli.files import Folder
 from fmtsa_jax.errors import InputError
 
 
@@ -21,8 +22,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add(demo, "the study", flags.SEED_FLAGS)
     demo.add_argument(
         "--out",
-        type=Path,
-        default=Path("fmtsa-demo"),
+        type=Folder,
+        default="fmtsa-demo",
         metavar="DIR",
         help="for the tables and the report (default fmtsa-demo)",
     )
@@ -34,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     describe.add_argument(
         "--variables", **flags.MANY, **flags.COLUMN, help="by default, all that vary between occasions"
     )
-    describe.add_argument("--out", type=Path, metavar="DIR", help="write people.csv and grid.csv there")
+    describe.add_argument("--out", type=Folder, metavar="DIR", help="write people.csv and grid.csv there")
 
     for name, what, own in [
         ("fit", "moderated network", flags.MODEL_FLAGS),
@@ -76,13 +77,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     centrality = commands.add_parser("centrality", help="write the centrality and the edges of a saved fit's networks")
     centrality.add_argument("fit", type=Path, help="from --save or fm.save")
-    centrality.add_argument("--out", type=Path, required=True, metavar="DIR")
+    centrality.add_argument("--out", type=Folder, required=True, metavar="DIR")
     _add(centrality, "the network and its measures", flags.CENTRALITY_FLAGS)
 
     groups = commands.add_parser("groups", help="compare the temporal networks of two groups")
     _add_diary(groups)
     _add(groups, "the comparison", {**flags.NETWORK_FLAGS, **flags.GROUP_FLAGS})
-    groups.add_argument("--out", type=Path, metavar="DIR", help="write the tables and report.html there")
+    groups.add_argument("--out", type=Folder, metavar="DIR", help="write the tables and report.html there")
 
     outcome = commands.add_parser("outcome", help="predict an outcome from people's networks, with cross-validation")
     _add_diary(outcome)
@@ -104,13 +105,15 @@ def build_parser() -> argparse.ArgumentParser:
         plan = commands.add_parser(name, help=f"{what}, from a TOML file")
         plan.add_argument("file", type=Path)
         plan.add_argument(
-            "--out", type=Path, required=name == "study", metavar="DIR", help="for the table and the figure"
+            "--out", type=Folder, required=name == "study", metavar="DIR", help="for the table and the figure"
         )
         plan.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
 
     report = commands.add_parser("report", help="write the HTML report of a saved fit")
     report.add_argument("file", type=Path, help="from --save or fm.save")
-    report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html")
+    report.add_argument(
+        "--out", dest="page", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html"
+    )
     _add(report, "the page", {**flags.REPORT_FLAGS, **flags.TABLE_FLAGS})
     return parser
 
@@ -124,7 +127,7 @@ def _add_diary(parser: argparse.ArgumentParser) -> None:
 
 def _add_results(parser: argparse.ArgumentParser, own: flags.Flags) -> None:
     results = _add(parser, "the results", own)
-    results.add_argument("--out", type=Path, metavar="DIR", help="write the tables and report.html there")
+    results.add_argument("--out", type=Folder, metavar="DIR", help="write the tables and report.html there")
     results.add_argument("--no-report", action="store_true", help="write only the tables")
     results.add_argument(
         "--save", type=Path, metavar="FILE", help="save the fit; the file holds the participants' answers"

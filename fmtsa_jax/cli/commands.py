@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import fmtsa_jax as fm
-from fmtsa_jax.cli import files, flags, inputs, outputs, plans
+from fmtsa_jax.cli import flags, inputs, outputs, plans
+from fmtsa_jax.cli.files import Folder
 from fmtsa_jax.cli.flags import given
 from fmtsa_jax.cli.outputs import FINDINGS, REPORT, RESULTS
 from fmtsa_jax.errors import InputError
@@ -27,7 +28,7 @@ _DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
 def demo(arguments: Namespace) -> str:
-    files.prepare(arguments.out, (*RESULTS, FINDINGS, REPORT), inputs=[])
+    arguments.out.claim((*RESULTS, FINDINGS, REPORT), inputs=[])
     fitted = fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"]).fit(
         fm.example_diary(**given(arguments, flags.SEED_FLAGS))
     )
@@ -79,7 +80,7 @@ def panel(arguments: Namespace) -> str:
     intervals, options = given(arguments, flags.TABLE_FLAGS), inputs.model_options(given(arguments, flags.PANEL_FLAGS))
     model = fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options})
     Method(**intervals).check(imputed=False, selected=False)
-    diary = inputs.diary(arguments, (*RESULTS, *_PANEL_RESULTS, REPORT))
+    diary = inputs.diary(arguments, (*RESULTS, *_PANEL_RESULTS[: 2 + bool(arguments.comparators)], REPORT))
     fitted, level = model.fit(diary), intervals.get("level", 0.95)
     text, tables = outputs.deliver(fitted, arguments.out, not arguments.no_report, intervals), []
     if arguments.out is not None:  # a derived quantity has no profile
@@ -153,7 +154,7 @@ def _fit_series(model: "fm.ModeratedVAR | fm.DynamicFactor", arguments: Namespac
     Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select, series=True)
     if arguments.select and "pooled" in options:
         raise InputError("--select chooses each person's own effects, so it cannot be combined with --pooled.")
-    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, _SCORES, REPORT))
+    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, REPORT, *[_SCORES] * isinstance(model, fm.DynamicFactor)))
     fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
     text = outputs.deliver(fitted, arguments.out, not arguments.no_report, intervals)
     if arguments.out is not None and isinstance(model, fm.DynamicFactor):
@@ -185,7 +186,7 @@ def causal(arguments: Namespace) -> str:
 
 
 def centrality(arguments: Namespace) -> str:
-    files.prepare(arguments.out, _CENTRALITY_RESULTS, [arguments.fit])
+    arguments.out.claim(_CENTRALITY_RESULTS, [arguments.fit], source=arguments.fit)
     fitted, options = fm.load(arguments.fit), given(arguments, flags.CENTRALITY_FLAGS)
     if "at" in options:
         options["at"] = inputs.pairs("--at", options["at"])
@@ -229,14 +230,16 @@ def _network(arguments: Namespace) -> Any:
 
 def study(arguments: Namespace) -> str:
     planned = plans.call(fm.Study, plans.read(arguments.file), str(arguments.file))
-    files.prepare(arguments.out, _STUDY_RESULTS, [arguments.file])
+    if (arguments.out.path / "study.json").is_file():
+        arguments.out.adopt(_STUDY_RESULTS)
+    arguments.out.claim(_STUDY_RESULTS, [arguments.file])
     with inputs.cluster(arguments.scheduler) as client:
-        results = planned.run(arguments.out, client=client)
+        results = planned.run(arguments.out.path, client=client)
     table = results.tidy()
     text = results.summary() + outputs.write(arguments.out, _STUDY_RESULTS[:1], [table])
     if table["bias"].notna().any():
         first = table.dropna(subset="bias")["parameter"].iloc[0]
-        text += outputs.figure(fm.plot.study(results, parameter=first)[0, 0].figure, arguments.out / _STUDY_RESULTS[1])
+        text += outputs.figure(fm.plot.study(results, parameter=first)[0, 0].figure, arguments.out, _STUDY_RESULTS[1])
     return text
 
 
@@ -244,20 +247,26 @@ def power(arguments: Namespace) -> str:
     plan = plans.read(arguments.file)
     if ("model" in plan) == ("pilot" in plan):
         raise InputError(f"{arguments.file} needs either a [model], or a pilot that names a saved fit.")
-    plan["model_or_pilot"] = (
-        plan.pop("model") if "model" in plan else fm.load(arguments.file.parent / str(plan.pop("pilot")))
-    )
-    files.prepare(arguments.out, _POWER_RESULTS, [arguments.file])
+    pilot = [arguments.file.parent / str(plan.pop("pilot"))] if "pilot" in plan else []
+    plan["model_or_pilot"] = fm.load(*pilot) if pilot else plan.pop("model")
+    if arguments.out is not None:
+        arguments.out.claim(_POWER_RESULTS, [arguments.file, *pilot])
     with inputs.cluster(arguments.scheduler) as client:
         found = plans.call(fm.power, plan | {"client": client}, str(arguments.file))
     if arguments.out is None:
         return found.summary()
     text = found.summary() + outputs.write(arguments.out, _POWER_RESULTS[:1], [found.tidy()])
-    return text + outputs.figure(fm.plot.power(found).figure, arguments.out / _POWER_RESULTS[1])
+    return text + outputs.figure(fm.plot.power(found).figure, arguments.out, _POWER_RESULTS[1])
 
 
 def report(arguments: Namespace) -> str:
-    target = arguments.out / REPORT if arguments.out.is_dir() or not arguments.out.suffix else arguments.out
-    files.prepare(target.parent, [target.name], [arguments.file])
-    options = given(arguments, {**flags.REPORT_FLAGS, **flags.TABLE_FLAGS})
-    return f"Wrote {fm.report(fm.load(arguments.file), target, **options)}"
+    from fmtsa_jax.reporting.document import check_target
+
+    target = arguments.page / REPORT if arguments.page.is_dir() or not arguments.page.suffix else arguments.page
+    check_target(draft := target)
+    if target.name == REPORT and (folder := Folder(target.parent)).has_record():  # it stands for that folder's run
+        arguments.out = folder
+        folder.claim([REPORT], [arguments.file], source=arguments.file)
+        draft = folder.draft(REPORT)
+    fm.report(fm.load(arguments.file), draft, **given(arguments, {**flags.REPORT_FLAGS, **flags.TABLE_FLAGS}))
+    return f"Wrote {target}"

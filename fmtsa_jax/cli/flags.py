@@ -1,7 +1,10 @@
 """The command's flags. Each is named after the library argument that it sets."""
 
 import argparse
+import ast
+import itertools
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -33,12 +36,18 @@ TIME_FLAGS: Flags = {
     },
     "beeps_per_day": {"type": int, "metavar": "N", "help": "by default, the largest beep number"},
     "occasion": {**COLUMN, "help": "whole numbers on an even grid"},
+    "consecutive": {**_SWITCH, "help": "each row is the next occasion; skipped ones are empty rows"},
     "period": {**COLUMN, "help": "parts of the study between which nothing carries over"},
     "wide": {**MANY, "metavar": "STEM", "help": "the file has a row per person, with columns STEM1, STEM2, ..."},
+    "local_times": {**_SWITCH, "help": "Unix times count on the participants' own clock, not in UTC"},
     "day_starts": {"type": float, "metavar": "HOUR", "help": "at which a day of timestamps begins (default 0)"},
     "date_order": {"choices": ["dmy", "mdy", "ymd"], "help": "for dates that could be read in two ways"},
 }
 FILE_FLAGS: Flags = {
+    "where": {"metavar": "FORMULA", "help": "the rows to keep, such as \"form == 'beep'\""},
+    "item": {**COLUMN, "help": "if each row is one item's answer: the item's name"},
+    "answer": {**COLUMN, "help": "and its answer"},
+    "labels": {**MANY, "metavar": "LABEL=NUMBER", "help": "turn labels into numbers; or 'COLUMN: LABEL=NUMBER'"},
     "missing": {**MANY, "metavar": "CODE", "help": "codes for no answer; or column=code"},
     "check_codes": {
         "action": argparse.BooleanOptionalAction,
@@ -55,6 +64,7 @@ FILE_FLAGS: Flags = {
     "decimal": {"choices": [".", ","], "metavar": "MARK"},
     "encoding": {"metavar": "NAME", "help": "needed only for code pages other than Unicode and Western"},
     "sheet": {"metavar": "NAME"},
+    "table": {"metavar": "NAME", "help": "of an R workspace"},
     "skip_rows": {**MANY, "type": int, "metavar": "N", "help": "rows to ignore"},
 }
 PREPARATION_FLAGS: Flags = {
@@ -242,8 +252,17 @@ def as_flags(message: str) -> str:
         flag, value = flag_of(match[1]), match[2] or ""
         if value == "False":
             return f"--no-{flag[2:]}" if match[1] in ("check_codes", "random_intercepts", "scale") else f"no {flag}"
-        return flag if value in ("", "True") else f"{flag} {value.strip('[]').replace(', ', ' ')}"
+        return flag if value in ("", "True") else f"{flag} {_spaced(value)}"
 
+    def labels(match: re.Match[str]) -> str:
+        try:
+            ((column, own),) = ast.literal_eval(match[1]).items()
+        except (ValueError, SyntaxError):
+            return match[0]
+        numbered = own.items() if isinstance(own, dict) else zip(own, itertools.count(1))
+        return "--labels " + " ".join(shlex.quote(f"{column}: {label}={value}") for label, value in numbered)
+
+    message = re.sub(r"labels=(\{.*?[\]}]\})", labels, message)
     message = (
         message.replace("daily()", "--daily")
         .replace("detrend()", "--detrend")
@@ -253,6 +272,10 @@ def as_flags(message: str) -> str:
     return re.sub(
         rf"(?<![\w'])({'|'.join(flags)})=(\[[^\]]*\]|'[^']*'|-?\d+(?:\.\d+)?|True|False)?(?![\w=])", rewrite, message
     )
+
+
+def _spaced(values: str) -> str:
+    return re.sub(r"('[^']*')|, ", lambda part: part[1] or " ", values.strip("[]"))
 
 
 def flag_of(name: str) -> str:

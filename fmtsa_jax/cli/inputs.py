@@ -6,27 +6,44 @@ from pathlib import Path
 from typing import Any
 
 import fmtsa_jax as fm
-from fmtsa_jax.cli import files
+from fmtsa_jax.cli import outputs
 from fmtsa_jax.cli.flags import DIARY_FLAGS, given, number_or_text
 from fmtsa_jax.data import reading
 from fmtsa_jax.errors import InputError, require_extra
 
 
-def diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
+def diary(arguments: Namespace, names: tuple[str, ...]) -> "fm.Diary":
+    """First checks every path that the command will write: the files of these `names`, and the saved fit."""
     source = arguments.file[0] if len(arguments.file) == 1 else arguments.file
-    joined = getattr(arguments, "join", [])
-    files.prepare(arguments.out, outputs, reading.files(source))
-    files.prepare(arguments.out, outputs, map(Path, joined[:1]))
+    joined, sources, inside = getattr(arguments, "join", []), reading.files(source), outputs.saved_inside(arguments)
+    if getattr(arguments, "no_report", False):
+        names = tuple(name for name in names if name != outputs.REPORT)
     if getattr(arguments, "save", None) is not None:
         from fmtsa_jax.storage.archive import check_target
 
         check_target(arguments.save)
+        if set(inside) & set(names) or (
+            arguments.out and arguments.out.path.resolve().is_relative_to(arguments.save.resolve())
+        ):
+            raise InputError(f"--out needs the name {arguments.save} itself. Choose another --save.")
+    elif getattr(arguments, "no_data", False):
+        raise InputError("--no-data applies to a saved fit, so it needs --save.")
+    if (out := arguments.out) is not None:
+        if len(sources) > 1 and out.path.exists() and any(out.path.samefile(one.parent) for one in sources):
+            raise InputError(
+                f"{out} holds the input files, among which results would pass for data. Choose another --out."
+            )
+        out.claim(
+            [*names, *inside], [*sources, *map(Path, joined[:1]), *([arguments.fit] if "fit" in arguments else [])]
+        )
     options = given(arguments, DIARY_FLAGS)
     if any("=" in code for code in options.get("missing", [])):
         codes, options["missing"] = options["missing"], {}
         for code in codes:
             ((column, value),) = pairs("--missing, when it names a column,", [code]).items()
             options["missing"].setdefault(column, []).append(value)
+    if "labels" in options:
+        options["labels"] = _labels(options["labels"])
     found = (
         fm.Diary.from_wide(source, options.pop("wide"), **options) if "wide" in options else fm.Diary(source, **options)
     )
@@ -46,6 +63,19 @@ def diary(arguments: Namespace, outputs: tuple[str, ...]) -> "fm.Diary":
     if "daily" in arguments:
         found = found.daily()
     return found.detrend(arguments.detrend) if "detrend" in arguments else found
+
+
+def _labels(texts: list[str]) -> dict[str, Any]:
+    """What stands before the first colon and space is a column."""
+    found: dict[str, Any] = {}
+    for name, value in pairs("--labels", texts).items():
+        column, colon, label = name.partition(": ")
+        if (not colon and name in found) or not isinstance(
+            own := found.setdefault(column, {}) if colon else found, dict
+        ):
+            raise InputError(f"In --labels, {column!r} is both a column and a label.")
+        own[label if colon else name] = value
+    return found
 
 
 def cluster(address: str | None) -> AbstractContextManager[Any]:

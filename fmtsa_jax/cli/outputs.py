@@ -1,20 +1,19 @@
 """From a fit to text and files. Each function returns what to print."""
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli import files
+from fmtsa_jax.cli.files import Folder
 from fmtsa_jax.cli.flags import as_flags
 from fmtsa_jax.text import Summary
-from fmtsa_jax.writing import replacing
 
 RESULTS = ("estimates.csv", "fits.csv")
 FINDINGS, REPORT = "findings.csv", "report.html"
 
 
-def deliver(fitted: Any, folder: Path | None, with_report: bool, intervals: dict[str, Any]) -> str:
+def deliver(fitted: Any, folder: Folder | None, with_report: bool, intervals: dict[str, Any]) -> str:
     text = in_flags(fitted.summary(**intervals))
     if folder is None:
         return text
@@ -25,30 +24,39 @@ def deliver(fitted: Any, folder: Path | None, with_report: bool, intervals: dict
     return text + report(fitted, folder, intervals) if with_report else text
 
 
-def report(fitted: Any, folder: Path, intervals: dict[str, Any]) -> str:
-    return f"\nThe report is {fm.report(fitted, folder / REPORT, **intervals)}"
+def report(fitted: Any, folder: Folder, intervals: dict[str, Any]) -> str:
+    fm.report(fitted, folder.draft(REPORT), **intervals)
+    return f"\nThe report is {folder.path / REPORT}"
 
 
-def figure(drawn: Any, path: Path) -> str:
-    with replacing(path) as draft:
-        drawn.savefig(draft, dpi=150)
-    return f"\nThe figure is {path}"
+def figure(drawn: Any, folder: Folder, name: str) -> str:
+    drawn.savefig(folder.draft(name), dpi=150)
+    return f"\nThe figure is {folder.path / name}"
 
 
 def save(fitted: Any, arguments: Namespace) -> str:
     if arguments.save is None:
         return ""
-    fm.save(fitted, arguments.save, data=not arguments.no_data)
+    inside = saved_inside(arguments)
+    path = fm.save(fitted, arguments.out.draft(inside[0]) if inside else arguments.save, data=not arguments.no_data)
+    if arguments.out is not None:
+        arguments.out.fit = files.digest(path)
     return (
         f"\nSaved the fit to {arguments.save}, {'without' if arguments.no_data else 'WITH'} the participants' answers."
     )
+
+
+def saved_inside(arguments: Namespace) -> list[str]:
+    """The name of the saved fit, if it is one of the files in `--out`."""
+    path, folder = getattr(arguments, "save", None), arguments.out
+    return [path.name] if path and folder and path.absolute().parent.resolve() == folder.path.resolve() else []
 
 
 def in_flags(summary: Summary) -> str:
     return Summary.of(as_flags(block) if isinstance(block, str) else block for block in summary.blocks)
 
 
-def write(folder: Path, names: tuple[str, ...], tables: list[Any]) -> str:
+def write(folder: Folder, names: tuple[str, ...], tables: list[Any]) -> str:
     for name, table in zip(names, tables, strict=True):
-        files.write_table(table, folder / name)
+        files.write_table(table, folder.draft(name))
     return f"\n\nWrote {' and '.join(filter(None, [', '.join(names[:-1]), names[-1]]))} to {folder}"

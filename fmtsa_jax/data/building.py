@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.data import clocks, columns, dates, preparation
+from fmtsa_jax.data import cells, clocks, columns, dates, preparation, reshaping
 from fmtsa_jax.data import duplicates as duplicate_rules
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.layout import lay_out
+from fmtsa_jax.data.reading import Loaded
 from fmtsa_jax.data.stamps import Calendar
-from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.errors import InputError, listing, require_choice, require_switch
+from fmtsa_jax.text import Aside
 
 _PLAIN_CALENDAR = Calendar()
 
@@ -30,18 +32,31 @@ class Rules:
     duplicates: str = "error"
     day_level: Sequence[str] = ()
     person_level: Sequence[str] = ()
+    where: str | None = None
+    labels: Any = None
+    item: str | None = None
+    answer: str | None = None
+    consecutive: bool = False
 
     def check(self, roles: Roles) -> None:
+        require_switch("consecutive", self.consecutive)
+        require_switch("local_times", self.calendar.local_times)
         require_choice("duplicates", self.duplicates, duplicate_rules.RULES)
         if self.calendar.date_order is not None:
             require_choice("date_order", self.calendar.date_order, dates.DATE_ORDERS)
         if not isinstance(hour := self.calendar.day_starts, int | float) or not 0 <= hour < 24:
             raise InputError(f"day_starts={hour!r} must be an hour from 0 to 23.")
         given = {role for role in ("day", "beep", "occasion", "time") if getattr(roles, role) is not None}
-        if given not in ({"occasion"}, {"day"}, {"day", "beep"}, {"time"}, {"day", "time"}):
+        ways = [set()] if self.consecutive else [{"occasion"}, {"day"}, {"day", "beep"}, {"time"}, {"day", "time"}]
+        if given not in ways:
             raise InputError(
-                "Say how time runs, in one way: time= with interval=; day= with beep=; day= alone; or occasion=."
+                "Say how time runs, in one way: time= with interval=; day= with beep=; day= alone; occasion=; or, if "
+                "each row is the next occasion and skipped ones are empty rows, consecutive=True."
             )
+        if not given & {"day", "time"} and self.calendar != _PLAIN_CALENDAR:
+            raise InputError("timezone=, local_times=, date_order= and day_starts= need day= or time=.")
+        if (self.item is None) != (self.answer is None):
+            raise InputError("item= and answer= go together: the column that names the item, and that of its answer.")
         if ("time" in given) != (self.interval is not None):
             raise InputError(
                 "time= and interval= go together: the interval, such as '3h', is the length of one occasion."
@@ -52,14 +67,14 @@ class Rules:
             raise InputError("A number for night= needs day= and beep=. With time=, the only choice is night='break'.")
 
 
-def build(table: pd.DataFrame, roles: Roles, rules: Rules, notes: list[str]) -> Gridded:
+def build(loaded: Loaded, roles: Roles, rules: Rules, notes: list[str]) -> Gridded:
+    table, _, decimal, nominal = loaded
     roles = Roles(*(None if name is None else columns.find(name, table.columns) for name in roles))
     if len(set(roles.named)) < len(roles.named):
         raise InputError("One column cannot have two of the roles person, period, day, beep, occasion and time.")
     if table.empty:
         raise InputError("The table has no rows.")
-    if rules.missing is not None:
-        table = preparation.without_codes(table, rules.missing, roles, notes)
+    table, roles = _reshaped(table, roles, rules, decimal, notes)
     if roles.person is not None:  # so that the ids are looked at once
         table = table.assign(**{roles.person: pd.Categorical.from_codes(*columns.identifiers(table[roles.person]))})
     person = np.zeros(len(table), int) if roles.person is None else table[roles.person].cat.codes.to_numpy(int)
@@ -73,17 +88,40 @@ def build(table: pd.DataFrame, roles: Roles, rules: Rules, notes: list[str]) -> 
         for name in columns.as_list(names)
     }
     table = _spread_before_rows_are_lost(table, levels, roles, clock, person)
+    if (lost := np.isnan(clock.times)).any():  # their words would keep a column from being numbers
+        texts = [name for name, column in table.items() if column.dtype == "str" and name not in roles]
+        table = cells.cleaned(table.assign(**{name: table[name].mask(lost) for name in texts}), decimal, roles.person)
     table, origin, grid = lay_out(table, roles.person, roles.period, clock, rules.duplicates, notes)
-    notes.append(clock.description)
+    notes.append("Each row is the next occasion." if rules.consecutive else clock.description)
+    if twins := columns.near_twins(grid.people):
+        notes.append(Aside(f"These ids are nearly the same, and count as different people: {listing(twins)}."))
     if roles.period is not None:
         notes.append(f"Nothing carries over between the periods of {roles.period}.")
     if levels:
         notes.append(f"Spread over their day or person: {', '.join(levels)}.")
-    gridded = Gridded(table, origin, grid, roles)
+    gridded = Gridded(table, origin, grid, roles, nominal=nominal)
     groups = {name: grid.opens_day.cumsum() if unit == "day" else grid.person for name, unit in levels.items()}
     return gridded.adding(
         {name: preparation.spread(gridded.column(name), groups[name], unit) for name, unit in levels.items()}
     )
+
+
+def _reshaped(
+    table: pd.DataFrame, roles: Roles, rules: Rules, decimal: cells.Decimal, notes: list[str]
+) -> tuple[pd.DataFrame, Roles]:
+    if rules.where is not None:
+        table = reshaping.kept(table, rules.where, decimal, roles, notes)
+    if rules.item is not None and rules.answer is not None:
+        table = reshaping.gathered(table, rules.item, rules.answer, decimal, roles, notes)
+    if rules.missing is not None:
+        table = preparation.without_codes(table, rules.missing, decimal, roles, notes)
+    if rules.labels is not None:
+        table = reshaping.recoded(table, rules.labels, decimal, roles, notes)
+    if rules.consecutive:
+        table, places = reshaping.numbered(table, roles)
+        name = "row_number" if "occasion" in table else "occasion"
+        table, roles = table.assign(**{name: places}), roles._replace(occasion=name)
+    return table, roles
 
 
 def _clock(table: pd.DataFrame, roles: Roles, rules: Rules, person: np.ndarray, notes: list[str]) -> clocks.Clock:

@@ -1,6 +1,7 @@
 """Reads text cells as what people mean by them: empty, or a number with either decimal mark."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,13 @@ import pandas as pd
 # Not "None": that is an answer to "Who is with you?".
 EMPTY = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "#NULL!", "<NA>", "NaT", ".")
 _PEEK = 20
+
+
+class Decimal(NamedTuple):
+    """The file's decimal mark, if it is known; and whether the user `stated` it, or other cells show it."""
+
+    mark: str | None = None
+    stated: bool = False
 
 
 def _number_pattern(mark: str) -> str:
@@ -28,24 +36,31 @@ def evident_mark(cells: Iterable[str]) -> str | None:
 
 
 def lists_choices(texts: pd.Series) -> bool:
-    """Whether cells such as `1,3` are ticked options, which ascend and often stand alone. Halves are decimals."""
+    """Whether cells such as `6,1` are ticked options, in any order. Those often stand alone. Halves are decimals."""
     if not (several := texts.str.contains(",", regex=False)).any():
         return False
     distinct = texts[several].drop_duplicates()
-    if (
-        several.sum() > 2 * texts.str.fullmatch(r"\d\d?").sum()
-        or not distinct.str.fullmatch(r"\d\d?(,[1-9]\d?)+").all()
-    ):
+    if not distinct.str.fullmatch(r"\d\d?(,(0|[1-9]\d?))+").all():
         return False
     options = [list(map(int, text.split(","))) for text in distinct]
-    return all(one == sorted(set(one)) and one[-1] <= 20 for one in options) and any(one[1:] != [5] for one in options)
+    if max(map(len, options)) > 2:
+        return True
+    alone = texts.str.fullmatch(r"\d\d?").sum()
+    plausible = all(first != second and second > 0 and max(first, second) <= 20 for first, second in options)
+    return bool(several.sum() <= 2 * alone) and plausible and any(second != 5 for _, second in options)
 
 
-def clean(column: pd.Series, decimal: str | None, stated: bool = False) -> pd.Series:
-    """Trims text, empties the spellings of "no answer", and gives numbers if every other cell is clearly one.
+def cleaned(table: pd.DataFrame, decimal: Decimal, ids: str | None) -> pd.DataFrame:
+    """Every column but the `ids`, which stay as they were typed."""
+    table = table.copy(deep=False)
+    for position, (name, dtype) in enumerate(table.dtypes.items()):
+        if name != ids and pd.api.types.is_string_dtype(dtype):
+            table.isetitem(position, clean(table.iloc[:, position], decimal))
+    return table
 
-    `stated` says that `decimal` comes from the user, not from other cells.
-    """
+
+def clean(column: pd.Series, decimal: Decimal) -> pd.Series:
+    """Trims text, empties the spellings of "no answer", and gives numbers if every other cell is clearly one."""
     if column.dtype == object:
         column = column.infer_objects()
     if not pd.api.types.is_string_dtype(column.dtype):
@@ -55,14 +70,26 @@ def clean(column: pd.Series, decimal: str | None, stated: bool = False) -> pd.Se
     if (short := (texts.str.len() <= max(map(len, EMPTY))).to_numpy()).any():
         filled = filled & ~(short & texts.isin(EMPTY).to_numpy())
         texts = texts.where(filled)
-    if not fitting_marks(texts.iloc[np.flatnonzero(filled)[:_PEEK]]).any(axis=1).all():
+    if not fitting_marks(_unquoted(texts.iloc[np.flatnonzero(filled)[:_PEEK]]).dropna()).any(axis=1).all():
         return texts
     codes, distinct = pd.factorize(texts)
-    distinct = pd.Series(distinct, dtype="str")
-    marks = [mark for mark, fits in fitting_marks(distinct).items() if fits.all()]
-    if len(marks) == 2 and distinct.str.contains("[.,]").any():
-        marks = [decimal] if decimal else []
-    if not marks or (marks == [","] and not stated and lists_choices(texts)):
+    distinct = _unquoted(pd.Series(distinct, dtype="str"))
+    fits, marked = fitting_marks(distinct.fillna("0")), distinct.str.contains("[.,]")
+    # A cell such as 1,234 fits either mark. It takes the one that its column requires, or else the file's.
+    required = [mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()]
+    usual = decimal.mark if decimal.stated or len(required) != 1 else required[0]
+    comma = fits[","] & marked & (~fits["."] | (usual == ","))
+    unclear = (fits.all(axis=1) & marked).any() and (usual is None or len(required) == 2)
+    if not fits.any(axis=1).all() or unclear or (decimal == (".", True) and comma.any()):
         return texts
-    plain = distinct.str.replace(rf"[^\d{marks[0]}eE+-]", "", regex=True).str.replace(",", ".")
+    if comma.any() and not decimal.stated and lists_choices(texts):
+        return texts
+    plain = distinct.mask(comma, distinct.str.replace(".", "").str.replace(",", ".")).str.replace(
+        r"[^\d.eE+-]", "", regex=True
+    )
     return pd.Series(np.append(plain.astype(float), np.nan)[codes], column.index, name=column.name)
+
+
+def _unquoted(texts: pd.Series) -> pd.Series:
+    """Some apps put quotation marks around whatever was typed."""
+    return texts.str.replace(r'^"\s*([^"]*?)\s*"$', r"\1", regex=True).replace("", None)

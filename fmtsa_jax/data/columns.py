@@ -1,5 +1,6 @@
 """Finds columns by name and reads their cells as numbers."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float
 from fmtsa_jax.data.cells import fitting_marks, lists_choices
 from fmtsa_jax.errors import InputError, listing, suggestion
 
+_MOST_LABELS = 40
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -22,11 +24,23 @@ def find(name: object, columns: Iterable[str]) -> str:
     """The column that `name` means, regardless of case and surrounding spaces."""
     columns = list(columns)
     matches = [column for column in columns if column == name] or [c for c in columns if fold(c) == fold(name)]
+    if not matches and (numbered := [column for column in columns if fold(unnumbered(column)) == fold(name)]):
+        raise InputError(f"Several columns are called {name!r}. Choose one as {' or '.join(map(repr, numbered[:3]))}.")
     if not matches:
         raise InputError(f"There is no column {name!r}. {suggestion(name, columns)}")
     if len(matches) > 1:
-        raise InputError(f"Several columns are called {name!r} ({listing(map(repr, matches))}). Rename all but one.")
+        raise InputError(f"Several columns are called {name!r} ({listing(map(repr, matches))}). Spell it exactly.")
     return matches[0]
+
+
+def told_apart(names: Iterable[str]) -> list[str]:
+    """Columns that share a name become name#1, name#2, ..."""
+    own = pd.Series(list(names), dtype="str")
+    return own.mask(own.duplicated(keep=False), own + "#" + (own.groupby(own).cumcount() + 1).astype("str")).tolist()
+
+
+def unnumbered(name: object) -> str:
+    return re.sub(r"#\d+$", "", str(name))
 
 
 def as_list(given: Any) -> list[Any]:
@@ -65,8 +79,6 @@ def try_numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
         return column.to_numpy(float, na_value=np.nan)
     codes, distinct = pd.factorize(column)
     texts = pd.Series(distinct.astype(str)).str.strip().str.lower()
-    # A comma that cannot be a thousands separator is a decimal mark.
-    texts = texts.mask(~fitting_marks(texts)["."], texts.str.replace(",", "."))
     values = pd.to_numeric(texts, errors="coerce").astype(float).fillna(texts.map(_TRUTH).astype(float))
     return np.append(values, np.nan)[codes]
 
@@ -75,7 +87,9 @@ def holds_numbers(column: pd.Series) -> bool:
     """Numbers with a stray word among them count: they are not categories, but a mistake that `numbers` will name."""
     if is_numeric(column) or not pd.api.types.is_string_dtype(column.dtype):
         return is_numeric(column)
-    return bool(np.isfinite(try_numbers(column.drop_duplicates().dropna())).sum() * 2 >= column.nunique())
+    distinct = column.drop_duplicates().dropna()
+    fitting = np.isfinite(try_numbers(distinct)) | fitting_marks(distinct.astype("str")).any(axis=1).to_numpy()
+    return bool(fitting.sum() * 2 >= len(distinct))
 
 
 def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
@@ -91,7 +105,7 @@ def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
         if lists_choices(texts):
             raise InputError(
                 f"{cell(column, int(texts.str.contains(',').argmax()))}, which looks like several ticked options. "
-                f"Derive one with a formula such as \"'1' in {column.name}\" or, if these are decimals, pass "
+                f"Derive one with a formula such as \"'1' in {quoted(column.name)}\" or, if these are decimals, pass "
                 "decimal=','."
             )
         if unclear.any() and not wrong.any():
@@ -100,18 +114,48 @@ def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
                 "Pass one."
             )
     if wrong.any():
-        position = int(wrong.argmax())
-        if not is_numeric(column) and not np.isfinite(values).any():
-            formula = f"{column.name} == {str(column.iloc[position])!r}"
-            raise InputError(f'{cell(column, position)}, and no numbers. Derive a 0/1 column, such as "{formula}".')
-        raise InputError(
-            f"{cell(column, position)}, which is not a finite number. "
-            f"Correct it or, if it means no answer, pass missing=[{str(column.iloc[position])!r}]."
-        )
+        raise InputError(f"{cell(column, int(wrong.argmax()))}, {_what_to_do(column, wrong)}")
     return values
 
 
+def quoted(name: object) -> str:
+    """As a formula needs it."""
+    return str(name) if str(name).isidentifier() else f"`{name}`"
+
+
+def _what_to_do(column: pd.Series, wrong: Bool[np.ndarray, "row"]) -> str:
+    words, name = [str(word) for word in column[wrong].unique()[:_MOST_LABELS]], str(column.name)
+    empty = f"if it means no answer, pass missing={words[:1]}"
+    if is_numeric(column):
+        return f"which is not a finite number. Correct it or, {empty}."
+    leading = {
+        word: re.match(r"[(\[]?(-?\d+)[)\]]?\s*[-=:.)\s]\s*[^\d\s]|.*\s[(\[](-?\d+)[)\]]$", word) for word in words
+    }
+    if numbered := {word: int(found[1] or found[2]) for word, found in leading.items() if found}:
+        return f"which is a label. To read labels as their numbers, pass labels={ {name: numbered} }."
+    if wrong.sum() < column.notna().sum():
+        return (
+            f"which is not a number. If it is an answer, give its number, as in labels={ {name: {words[0]: 1}} }; "
+            f"{empty}."
+        )
+    formula = f"{quoted(name)} == {words[0]!r}"
+    return (
+        f"and no numbers. List its labels from low to high, as in labels={ {name: words} }; or derive a 0/1 column, "
+        f'such as "{formula}".'
+    )
+
+
 def whole_numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
+    """For a column that says when."""
+    if not is_numeric(column) and 0 < column.nunique() <= _MOST_LABELS and not holds_numbers(column):
+        words = list(map(str, column.dropna().unique()))
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            words = list(map(str, column.cat.remove_unused_categories().cat.categories))
+        raise InputError(
+            f"{cell(column, int((column.notna().to_numpy() & np.isnan(try_numbers(column))).argmax()))}, but "
+            "must count in whole numbers. "
+            f"List its labels in the order of time, as in labels={ {str(column.name): words} }."
+        )
     values = numbers(column)
     wrong = (abs(values - values.round()) > 1e-9) | (abs(values) > 2**52)
     if wrong.any():
@@ -128,6 +172,11 @@ def identifiers(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     names = pd.Index(np.asarray(distinct))
     if pd.api.types.is_float_dtype(names) and (names % 1 == 0).all() and (abs(names) < 2**53).all():
         names = names.astype(np.int64)
+    elif pd.api.types.is_float_dtype(names) and (abs(names) >= 2**53).any():
+        raise InputError(
+            f"Column {column.name!r} holds ids too long for its type of number, which may merge people. Store "
+            "them as text."
+        )
     elif not is_numeric(names):
         names = names.astype(str).str.strip().str.normalize("NFC")
         names = names.where(names != "")
@@ -135,3 +184,12 @@ def identifiers(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
             names = names.astype(np.int64)
     ranks, names = pd.factorize(names, sort=True)
     return np.append(ranks, -1)[codes], names
+
+
+def near_twins(people: pd.Index) -> list[str]:
+    """Ids that differ only in case, spaces, punctuation or leading zeros."""
+    if is_numeric(people):
+        return []
+    bare = people.str.casefold().str.replace(r"^[.,;:!?'*_-]+|[.,;:!?'*_-]+$|\s", "", regex=True).str.lstrip("0")
+    twins = bare.duplicated(keep=False)
+    return [" and ".join(map(repr, group)) for _, group in pd.Series(people[twins]).groupby(bare[twins])]

@@ -21,6 +21,7 @@ def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[
     codes, distinct = pd.factorize(texts)
     if not len(distinct):
         return np.full(len(texts), np.nan)
+    distinct = _unswapped(list(distinct), shown, codes, order)
     readings = {name: np.array([_day(text, name) for text in distinct]) for name in ([order] if order else DATE_ORDERS)}
     fitting = {name: days for name, days in readings.items() if not np.isnan(days).any()}
     # Two-digit years fit year-first too. That reading is a rival only if it makes the study shorter.
@@ -46,6 +47,29 @@ def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[
                 f"Pass {' or '.join(f'date_order={name!r}' for name in fitting)}."
             )
     return np.append(chosen, np.nan)[codes]
+
+
+def _unswapped(texts: list[str], shown: pd.Series, codes: np.ndarray, order: str | None) -> list[str]:
+    """A spreadsheet that expects the other order makes wrong dates of days up to 12, and keeps later ones as text."""
+    parts = [_THREE_NUMBERS.fullmatch(text.strip(" ,")) for text in texts]
+    converted = {place: one for place, one in enumerate(parts) if one and len(one[1]) == 4}
+    typed = [one for one in parts if one and len(one[1]) < 4]
+    if not converted or not typed or any(int(one[3]) > 12 for one in converted.values()):
+        return texts
+    swapped = [
+        f"{one[1]}-{one[3]}-{one[2]}" if (one := converted.get(place)) else text for place, text in enumerate(texts)
+    ]
+    own = "dmy" if any(int(one[1]) > 12 for one in typed) else "mdy"
+    before, after = (np.diff(np.sort([_day(text, own) for text in version])) for version in (texts, swapped))
+    if not (after**2).sum() < (before**2).sum():  # the right reading has the shorter gaps
+        return texts
+    if order != own:
+        raise InputError(
+            f"{columns.cell(shown, int((codes == min(converted)).argmax()))}, among dates that are text like "
+            f"{typed[0][0]!r}: a spreadsheet has swapped day and month wherever it could. To swap them back, pass "
+            f"date_order={own!r}."
+        )
+    return swapped
 
 
 def compact_dates(values: Float[np.ndarray, "row"]) -> Float[np.ndarray, "row"] | None:

@@ -1,4 +1,4 @@
-"""Reads delimited text. charset-normalizer finds the encoding, and CleverCSV the separator."""
+"""Reads delimited text. CleverCSV finds the separator."""
 
 import csv
 import itertools
@@ -7,26 +7,30 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.data.header import SAMPLE_ROWS, FileOptions, Header, find_header
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.text import Aside
 
-# A table holds too little prose to tell one 8-bit code page from another, so the others need `encoding=`.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# After a byte-order mark, in this order. A table holds too little prose to tell other code pages apart.
+_ENCODINGS = ["utf-8", "cp1252"]
 _SEPARATORS = [",", ";", "\t", "|", " "]
 _SNIFFED_CHARACTERS = 50_000
 
 
 def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFrame, str | None]:
     """The table, and the decimal mark if the file shows one."""
-    encoding = options.encoding or _encoding(path)
+    encoding = options.encoding or UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).original_encoding
     with path.open(encoding=encoding) as text:
         lines = list(itertools.islice(text, SAMPLE_ROWS))
+    if any("\0" in line for line in lines):
+        raise InputError(
+            "it is not text in a usual encoding. Save it as UTF-8 CSV, or pass encoding='utf-16-le' or another."
+        )
     separator = {"\\t": "\t"}.get(options.separator or "", options.separator) or _separator(lines)
     if len(separator) != 1:
         raise InputError(f"separator={separator!r} must be one character.")
@@ -60,7 +64,7 @@ def read(path: Path, options: FileOptions, notes: list[str]) -> tuple[pd.DataFra
     if mixed := [field for field, dtype in table.dtypes.items() if pd.api.types.is_object_dtype(dtype)]:
         table = parse(dtype=dict.fromkeys(as_typed + choices + mixed, "str"))
     mark = f", decimal mark {decimal!r}" if decimal else ""
-    notes.append(Aside(f"Read as text: separator {separator!r}{mark}, encoding {encoding.replace('_', '-')}."))
+    notes.append(Aside(f"Read as text: separator {separator!r}{mark}, encoding {encoding}."))
     table = table.set_axis(table.index + header.first_row + 1)
     _refuse_swallowed_rows(table, separator)
     return header.apply(table, all(len(row) == width for row in body), notes), decimal
@@ -79,13 +83,6 @@ def _refuse_swallowed_rows(table: pd.DataFrame, separator: str) -> None:
             )
 
 
-def _encoding(path: Path) -> str:
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
-        raise InputError("it is not text in a usual encoding. Pass encoding=, or save it as UTF-8 CSV.")
-    return match.encoding
-
-
 def _separator(lines: list[str]) -> str:
     sample = "".join(line for line in lines if line.strip())
     sample = sample[: sample.rfind("\n", 0, _SNIFFED_CHARACTERS) + 1 or _SNIFFED_CHARACTERS]
@@ -98,6 +95,6 @@ def _person_fields(header: Header, options: FileOptions, width: int) -> list[int
     fields = [
         field
         for field, name in enumerate(header.names)
-        if options.person and columns.fold(name) == columns.fold(options.person)
+        if options.person and columns.fold(name) == columns.fold(columns.unnumbered(options.person))
     ]
     return fields + [field + 1 for field in fields if width > len(header.names)]

@@ -1,8 +1,7 @@
 """The public `Diary`."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from fmtsa_jax.data.description import Description, item_notes
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
 from fmtsa_jax.data.stamps import Calendar
-from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.errors import InputError, require_choice, require_switch
 from fmtsa_jax.text import Aside, Dominated, Summary, count
 
 
@@ -33,9 +32,14 @@ class Diary:
         night: Empty occasions in a night. Without it, each night is a break. With `time`, `"break"` or nothing.
         beeps_per_day: By default, the largest beep number.
         occasion: Whole numbers on an even grid.
+        consecutive: Each row is its person's next occasion, and skipped ones are empty rows.
         period: Parts of a study between which nothing carries over.
+        local_times: Unix times count on the participants' own clock, not in UTC.
         day_starts: The hour at which a day of timestamps begins; 4 keeps answers just after midnight in the day before.
         date_order: `"dmy"`, `"mdy"` or `"ymd"`, for dates that could be read in two ways.
+        where: A formula for the rows to keep, such as `"form == 'beep'"`.
+        item, answer: If each row is one item's answer, the columns with the item's name and with the answer.
+        labels: For each column, numbers by label, or its labels from 1 upward; or numbers by label for all columns.
         missing: Codes for "no answer", or a dict of them per column.
         check_codes: Whether to refuse values that look like such codes, as 9999 does on a scale to 100.
         duplicates: For rows that conflict: `"error"`, `"first"`, `"last"`, `"most_complete"`, `"merge"` or `"mean"`.
@@ -43,6 +47,7 @@ class Diary:
         person_level: Columns whose one value holds for its whole person.
         names: The columns of a file without a header.
         separator, decimal, encoding, sheet: For when the file's own are not found.
+        table: Which data frame of an R workspace.
         skip_rows: Numbers of rows to ignore, as a spreadsheet shows them.
     """
 
@@ -59,9 +64,15 @@ class Diary:
         night: int | str | None = None,
         beeps_per_day: int | None = None,
         occasion: str | None = None,
+        consecutive: bool = False,
         period: str | None = None,
+        local_times: bool = False,
         day_starts: float = 0,
         date_order: str | None = None,
+        where: str | None = None,
+        item: str | None = None,
+        answer: str | None = None,
+        labels: Mapping[Any, Any] | None = None,
         missing: Any = None,
         check_codes: bool = True,
         duplicates: str = "error",
@@ -72,6 +83,7 @@ class Diary:
         decimal: str | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        table: str | None = None,
         skip_rows: Sequence[int] = (),
     ) -> None:
         *dates, stamp = columns.as_list(time) or [None]
@@ -82,17 +94,23 @@ class Diary:
             night,
             beeps_per_day,
             interval,
-            Calendar(timezone, date_order, day_starts),
+            Calendar(timezone, date_order, day_starts, local_times),
             missing,
             duplicates,
             day_level,
             person_level,
+            where,
+            labels,
+            item,
+            answer,
+            consecutive,
         )
         rules.check(roles)
         notes: list[str] = []
-        options = FileOptions(roles.named, person, names, separator, decimal, encoding, sheet, skip_rows)
-        table, person = reading.load(source, options, notes)
-        self._set(build(table, roles._replace(person=person), rules, notes), notes, check_codes)
+        wanted = [*roles.named, *columns.as_list(item), *columns.as_list(answer)]
+        options = FileOptions(wanted, person, names, separator, decimal, encoding, sheet, skip_rows, table, consecutive)
+        loaded = reading.load(source, options, notes)
+        self._set(build(loaded, roles._replace(person=loaded.person), rules, notes), notes, check_codes)
 
     @classmethod
     def from_wide(
@@ -101,6 +119,8 @@ class Diary:
         variables: wide.Variables,
         *,
         person: str | None = None,
+        where: str | None = None,
+        labels: Mapping[Any, Any] | None = None,
         missing: Any = None,
         check_codes: bool = True,
         **file: Any,
@@ -113,15 +133,19 @@ class Diary:
             person: By default, people are numbered by row.
         """
         notes: list[str] = []
-        table, person = reading.load(source, FileOptions(columns.as_list(person), person, **_file_options(file)), notes)
+        options = FileOptions(columns.as_list(person), person, **_file_options(file))
+        table, person, *_ = loaded = reading.load(source, options, notes)
         if person is None:
             table, person = table.assign(person_number=np.arange(1, len(table) + 1)), "person_number"
         table, steady = wide.lengthen(table, variables)
         rules = Rules(
+            where=where,
+            labels=labels,
             missing=missing,
             person_level=[name for name in steady if name not in (columns.find(person, steady), ROW_NAMES)],
         )
-        return cls.assemble(build(table, Roles(person, occasion=wide.WAVE), rules, notes), notes, check_codes)
+        gridded = build(loaded._replace(table=table), Roles(person, occasion=wide.WAVE), rules, notes)
+        return cls.assemble(gridded, notes, check_codes)
 
     @classmethod
     def from_people(
@@ -137,6 +161,7 @@ class Diary:
         self, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
     ) -> None:
         self._table, self.grid, self._roles = gridded, gridded.grid, gridded.roles
+        require_switch("check_codes", check_codes)
         self.notes, self._check_codes = tuple(notes), check_codes
         # Why an aggregated column is unusable. It is said only if the column is used.
         self._spoilt = dict(spoilt or {})
@@ -281,7 +306,17 @@ class Diary:
         column = self.column(name)
         if not pd.api.types.is_datetime64_any_dtype(column):
             self._refuse_codes(column, columns.try_numbers(column), plausibility.codes_among_labels)
-        return column
+        if not self.is_nominal(name):
+            return column
+        known = dict(sorted(self._table.nominal[column.name].items()))
+        return column.map(known).astype(pd.CategoricalDtype(list(dict.fromkeys(known.values()))))
+
+    def is_nominal(self, name: str) -> bool:
+        """Whether its file says that its codes are categories, and labels them all. With two, a slope does as well."""
+        if (known := self._table.nominal.get(self.find(name))) is None:
+            return False
+        used = set(self.column(name).dropna().unique())
+        return len(used) > 2 and used <= set(known)
 
     def _refuse_codes(
         self, column: pd.Series, values: np.ndarray, find: Callable[[np.ndarray], np.ndarray | None]
@@ -294,16 +329,16 @@ class Diary:
             )
 
     def data_columns(self) -> Iterator[tuple[str, pd.Series]]:
-        """All but those that say who and when, or that share their name with another."""
-        counts = Counter([*self.columns, *self._roles.named, ROW_NAMES])
-        return ((name, self._table.column(name)) for name in self.columns if counts[name] == 1)
+        """All but those that say who and when."""
+        return ((name, self._table.column(name)) for name in self.columns if name not in (*self._roles, ROW_NAMES))
 
     def with_numbers(self, new: Mapping[str, Any], note: str | None = None) -> Self:
         spelling = {columns.fold(name): name for name in self.columns}
         new = {spelling.get(columns.fold(name), name): values for name, values in new.items()}
         if taken := set(new) & set(self._roles):
             raise InputError(f"{taken.pop()!r} says who or when, so it cannot be replaced. Choose another name.")
-        diary = self._changed(self._table.adding(new), note)
+        nominal = {name: own for name, own in self._table.nominal.items() if name not in new}
+        diary = self._changed(replace(self._table.adding(new), nominal=nominal), note)
         diary._spoilt = {name: reason for name, reason in self._spoilt.items() if name not in new}
         return diary
 
@@ -319,6 +354,6 @@ class Diary:
 
 
 def _file_options(file: dict[str, Any]) -> dict[str, Any]:
-    if unknown := set(file) - {field.name for field in fields(FileOptions)}:
+    if unknown := set(file) - {"names", "separator", "decimal", "encoding", "sheet", "table", "skip_rows"}:
         raise InputError(f"{unknown.pop()}= does not apply to a table with a row per person.")
     return file

@@ -35,9 +35,8 @@ def resolve(
         names = " and ".join(map(columns.row_name, clash.index[:2]))
         raise InputError(
             f"{names[0].upper()}{names[1:]} have the same person and time but differ in "
-            f"{listing(map(repr, differing), 3)}{f'; so do rows at {times - 1:,} other times' * (times > 1)}. Check "
-            "that person= and, if days restart, period= are given. Otherwise choose duplicates= from "
-            f"{', '.join(RULES[1:])}; merge keeps the first value in each column."
+            f"{listing(map(repr, differing), 3)}{f'; so do rows at {times - 1:,} other times' * (times > 1)}. "
+            + _advice(part, group, len(rows))
         )
     merit = {"last": np.arange(len(part)), "most_complete": part.notna().sum(axis=1).to_numpy()}.get(
         rule, np.zeros(len(part))
@@ -59,3 +58,27 @@ def resolve(
             table.isetitem(position, values)
     notes.append(f"At {count(times, 'time')}, rows of one person conflicted; applied the rule {rule!r}.")
     return table, keep
+
+
+def _advice(clashing: pd.DataFrame, group: np.ndarray, rows: int) -> str:
+    """Where most rows clash and one column tells them apart, they are no duplicates, and choosing one loses answers."""
+    distinct, sizes = clashing.groupby(group).nunique(dropna=False), np.bincount(group)[np.unique(group)]
+    telling = [
+        name
+        for name, own in distinct.items()
+        if (own.to_numpy() == sizes).mean() > 0.9
+        and clashing[name].nunique() <= min(3 * sizes.max(), len(clashing) / 2)
+    ]
+    if not telling or len(clashing) < rows / 2:
+        return (
+            "Check that person= and, if days restart, period= are given. Otherwise choose duplicates= from "
+            f"{', '.join(RULES[1:])}; merge keeps the first value in each column."
+        )
+    name = min(telling, key=lambda name: (columns.is_numeric(clashing[name]), clashing[name].nunique()))
+    others = distinct.drop(columns=name).sum().sort_values(ascending=False, kind="stable").index[:1]
+    return (
+        f"{name!r} tells them apart. If it names the item, pass item={name!r} and "
+        f"answer={next(iter(others), 'answer')!r}; "
+        f"if it names a person or a part of the study, pass person={name!r} or period={name!r}; if it names a form, "
+        "keep one with where=."
+    )

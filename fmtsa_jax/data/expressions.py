@@ -54,7 +54,7 @@ def evaluate(formula: str, table: Table) -> Any:
         tree = ast.parse(_TOKENS.sub(translate, formula).strip(), mode="eval")
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             values = _Evaluator(table, quoted, tree).number(tree.body)
-    except (SyntaxError, RecursionError, OverflowError) as error:
+    except (SyntaxError, RecursionError, OverflowError, MemoryError) as error:
         raise InputError(
             f"Cannot read the formula {formula!r}. Use arithmetic, comparisons, in, and, or, not and the functions "
             f"{', '.join([*_FUNCTIONS, *_OF_ONE])}, missing; put names with spaces or dots in `backticks`."
@@ -105,7 +105,12 @@ class _Evaluator:
                 among = _combine([self._compare(left, ast.Eq(), option) for option in options], decisive=True)
                 return among if isinstance(how, ast.In) else 1 - among
             case ast.Constant(value=str(option)), ast.In() | ast.NotIn(), ast.Name() as name:
-                codes, lists = pd.factorize(self.table.labels(self._name(name)))
+                codes, lists = pd.factorize(column := self.table.labels(self._name(name)))
+                if columns.is_numeric(column) and (lists % 1 != 0).any():
+                    raise InputError(
+                        f"{column.name!r} was read as decimal numbers. If its commas part ticked options, pass "
+                        "decimal='.'."
+                    )
                 ticked = [
                     columns.fold(option) in map(columns.fold, re.split("[,;]", re.sub(r"\.0$", "", str(one))))
                     for one in lists
@@ -130,7 +135,7 @@ class _Evaluator:
         return np.append(matches == isinstance(how, ast.Eq), np.nan)[codes]
 
     def _name(self, node: ast.Name) -> str:
-        return self.quoted[int(node.id.removeprefix("_quoted_"))] if node.id.startswith("_quoted_") else node.id
+        return {f"_quoted_{number}": name for number, name in enumerate(self.quoted)}.get(node.id, node.id)
 
 
 def _combine(truths: list[Any], decisive: bool) -> Any:

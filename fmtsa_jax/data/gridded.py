@@ -35,6 +35,7 @@ class Gridded:
         origin: The table's row at each row of the grid, or -1.
         added: Columns that have an entry for each row of the grid. They hide the table's columns of the same name.
         joined: For added columns from a table of people, each person's row number in that table.
+        nominal: The labels of the codes in columns that their file declares to be categories.
     """
 
     table: pd.DataFrame
@@ -43,6 +44,7 @@ class Gridded:
     roles: Roles
     added: Mapping[str, Any] = field(default_factory=dict)
     joined: Mapping[str, pd.Index] = field(default_factory=dict)
+    nominal: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:

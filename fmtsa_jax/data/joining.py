@@ -17,12 +17,12 @@ _ONE_OCCASION = "person_row"
 
 
 def read_people(source: Any, person: str, missing: Any, file: dict[str, Any], notes: list[str]) -> Gridded:
-    table, found = reading.load(source, FileOptions([person], person, **file), notes)
+    table, found, *_ = loaded = reading.load(source, FileOptions([person], person, **file), notes)
     roles = Roles(columns.find(found, table.columns), occasion=_ONE_OCCASION)
     codes, people = columns.identifiers(table[roles.person])
     if (rows := np.bincount(codes[codes >= 0], minlength=1)).max() > 1:
         raise InputError(f"Person {people[rows.argmax()]} has {rows.max()} rows in a table that needs one per person.")
-    gridded = build(table.assign(**{_ONE_OCCASION: 1}), roles, Rules(missing=missing), notes)
+    gridded = build(loaded._replace(table=table.assign(**{_ONE_OCCASION: 1})), roles, Rules(missing=missing), notes)
     notes.remove(clocks.Occasions.description)  # the one occasion is not the user's
     return gridded
 
@@ -46,7 +46,8 @@ def join(diary: Gridded, table: Gridded) -> tuple[Gridded, str]:
     note += f" Matched {listing(respelled, 3)} apart from case and leading zeros." * bool(respelled)
     note += f" The table has no row for {listing(grid.people[rows < 0])}." * bool((rows < 0).any())
     note += f" The diary keeps its own {listing(map(repr, clashing))}." * bool(clashing)
-    return replace(diary.adding(new), joined={**diary.joined, **dict.fromkeys(new, numbers)}), note
+    nominal = {**diary.nominal, **{name: own for name, own in table.nominal.items() if name in new}}
+    return replace(diary.adding(new), joined={**diary.joined, **dict.fromkeys(new, numbers)}, nominal=nominal), note
 
 
 def _matches(people: pd.Index, listed: pd.Index) -> tuple[np.ndarray, list[str]]:

@@ -109,7 +109,7 @@ def observe(
         )
     elif coding is not None:
         moderator, values = coding, diary.numbers(base)[None]
-    elif base in as_levels or _holds_categories(column):
+    elif base in as_levels or diary.is_nominal(base) or _holds_categories(column):
         codes, levels = _categories(diary.labels(base))
         moderator = Moderator(name, base, lag, "categorical", levels)
         values = np.where(codes >= 0, codes == np.arange(1, len(levels))[:, None], np.nan)

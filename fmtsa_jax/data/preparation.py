@@ -37,7 +37,9 @@ def _first_beep(grid: Grid) -> np.ndarray:
 READY_MADE: dict[str, Callable[[Grid], np.ndarray]] = {"trend": _trend, "weekend": _weekend, "first_beep": _first_beep}
 
 
-def without_codes(table: pd.DataFrame, missing: Any, roles: Roles, notes: list[str]) -> pd.DataFrame:
+def without_codes(
+    table: pd.DataFrame, missing: Any, decimal: cells.Decimal, roles: Roles, notes: list[str]
+) -> pd.DataFrame:
     """Empties the cells that hold a code. One list serves all columns but the ids; a dict names its columns."""
     if isinstance(missing, Mapping):
         by_column = {columns.find(name, table.columns): codes for name, codes in missing.items()}
@@ -60,7 +62,7 @@ def without_codes(table: pd.DataFrame, missing: Any, roles: Roles, notes: list[s
             values = columns.try_numbers(column)  # day 99 among days 1 to 120 is a day
             coded &= (values < np.nanmin(values[~coded]) - 1) | (values > np.nanmax(values[~coded]) + 1)
         if coded.any():
-            table.isetitem(position, cells.clean(column.mask(coded), None))
+            table.isetitem(position, cells.clean(column.mask(coded), decimal))
             emptied += int(coded.sum())
     shown = listing(dict.fromkeys(code for codes in by_column.values() for code in columns.as_list(codes)))
     notes.append(f"Emptied {count(emptied, 'cell')} with a missing-value code ({shown}).")

@@ -36,6 +36,7 @@ class Calendar(NamedTuple):
     timezone: str | None = None
     date_order: str | None = None
     day_starts: float = 0
+    local_times: bool = False
 
 
 class Stamps(NamedTuple):
@@ -70,27 +71,52 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def _read(parts: list[pd.Series], person: np.ndarray, calendar: Calendar, notes: list[str]) -> Stamps:
-    zone = _zone(calendar.timezone)
+    zone, unix = _zone(calendar.timezone), False
     if len(parts) == 1:
         clock, offset = _written(parts[0], zone, calendar.date_order)
+        if unix := columns.is_numeric(parts[0]) and not np.isnan(offset).all():
+            offset = offset * np.nan if calendar.local_times else offset
     else:
         if zone is not None and not holds_dates(parts[0]):
             raise InputError(f"timezone= needs dates, and {parts[0].name!r} holds day numbers.")
         time, offset = _time_of_day(parts[1], zone)
-        clock = days(parts[0], calendar._replace(day_starts=0)) * DAY + time
-    bare = np.isnan(offset) & ~np.isnan(clock)
+        clock = days(parts[0], calendar._replace(day_starts=0, local_times=False)) * DAY + time
+    if calendar.local_times and not unix:
+        raise InputError(f"local_times= is for Unix times, and {parts[-1].name!r} holds none.")
+    bare, unix = np.isnan(offset) & ~np.isnan(clock), unix and not calendar.local_times
     if zone is None:
         if bare.any() and not np.isnan(offset).all():
             raise InputError(
                 f"{columns.cell(parts[-1], int(bare.argmax()))}, without a zone, unlike other rows. Pass timezone=."
             )
-        if bare.any() or columns.is_numeric(parts[-1]):
+        if unix:
+            notes.append(
+                Aside(
+                    f"Read as UTC, the Unix times fall {_hours(clock)}. If those are not the participants' own hours, "
+                    "pass their timezone=."
+                )
+            )
+        elif bare.any():
             notes.append(Aside("Times are taken as written, without clock changes; timezone= would allow for those."))
         return Stamps(clock - np.nan_to_num(offset), clock)
     instant, local, stated = clock - offset, clock.copy(), ~np.isnan(offset)
     instant[bare] = _localise(clock[bare], person[bare], zone, notes)
     local[stated] = _seconds(_index(instant[stated]).tz_localize(UTC).tz_convert(zone).tz_localize(None))
+    if unix:
+        notes.append(
+            Aside(
+                f"The Unix times were shifted from UTC to {zone.key}, where they fall {_hours(local)}. If they counted "
+                f"on the participants' own clock already, and so fell {_hours(clock)}, pass local_times=True."
+            )
+        )
     return Stamps(instant, local)
+
+
+def _hours(seconds: np.ndarray) -> str:
+    """The part of the day that is left by its longest pause."""
+    used = np.flatnonzero(np.bincount((seconds[~np.isnan(seconds)] % DAY // 3600).astype(int)))
+    pause = np.diff(used, append=used[0] + 24).argmax()
+    return "at all hours" if len(used) == 24 else f"from {used[(pause + 1) % len(used)]:02}:00 to {used[pause]:02}:59"
 
 
 def days(column: pd.Series, calendar: Calendar) -> Float[np.ndarray, "row"]:
@@ -138,10 +164,26 @@ def _written(column: pd.Series, zone: zoneinfo.ZoneInfo | None, order: str | Non
 def _time_of_day(column: pd.Series, zone: zoneinfo.ZoneInfo | None) -> _Written:
     if pd.api.types.is_timedelta64_dtype(column):
         return _Written(column.dt.total_seconds().to_numpy(), np.full(len(column), np.nan))
+    if columns.is_numeric(column):
+        return _Written(_clock_numbers(column), np.full(len(column), np.nan))
     _, time, offset = _split(column, zone)
     if (wrong := np.isnan(time) & column.notna().to_numpy()).any():
         raise InputError(f"{columns.cell(column, int(wrong.argmax()))}, which is not a time of day like 14:30.")
     return _Written(time, offset)
+
+
+def _clock_numbers(column: pd.Series) -> np.ndarray:
+    """Numbers such as 730 and 1430."""
+    hour, minute = np.divmod(values := columns.numbers(column), 100)
+    if (wrong := (values < 0) | (values > 2400) | (minute > 59) | (values % 1 > 0)).any():
+        raise InputError(f"{columns.cell(column, int(wrong.argmax()))}, which is not a time of day like 14:30 or 1430.")
+    top, known = np.fmax.reduce(values), ~np.isnan(values)
+    if top < 100 or (top <= 1440 and (values[known] % 30 == 0).all() and (minute[known] % 15 > 0).any()):
+        raise InputError(
+            f"{columns.cell(column, int(known.argmax()))}, which could count {'hours' if top < 100 else 'minutes'} "
+            "since midnight. Write times of day like 14:30."
+        )
+    return 3600 * hour + 60 * minute
 
 
 def _split(column: pd.Series, zone: zoneinfo.ZoneInfo | None) -> tuple[pd.Series, np.ndarray, np.ndarray]:

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fmtsa_jax.estimation import caching
-
 
 class Budget(NamedTuple):
     """Limits that keep memory independent of the number of people.
@@ -101,14 +99,10 @@ def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) ->
 def _compile(
     function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], device: Any
 ) -> Any:
-    def build() -> tuple[Any, Any]:
-        place = jax.sharding.make_single_device_sharding(device)
-        arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
-        lowered = jax.jit(partial(function, *static)).lower(*arguments)
-        try:
-            compiled = lowered.compile(_CPU_OPTIONS if on_cpu() else None)
-        except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
-            compiled = lowered.compile()
-        return compiled, lowered
-
-    return caching.cached(build, (function, *static, tree, shapes), device)
+    place = jax.sharding.make_single_device_sharding(device)
+    arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
+    lowered = jax.jit(partial(function, *static)).lower(*arguments)
+    try:
+        return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
+    except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
+        return lowered.compile()

@@ -1,19 +1,20 @@
 """Spreads work over the cores. XLA runs a filter loop on one core and releases the GIL, so threads do the rest."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
+import loky
 import numpy as np
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
 
 from fmtsa_jax.estimation import device
+from fmtsa_jax.estimation.progress import show_progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -23,23 +24,27 @@ _blas_limits: list[Any] = []
 
 
 def cores() -> int:
-    """How many threads to run: one for each core, and at least one for each device."""
-    return max(
-        len(device.devices()), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    """How many threads to run: one for each core that we may use, and at least one for each device.
+
+    A Dask worker already runs as many tasks side by side as it was given cores.
+    """
+    if dask := sys.modules.get("distributed"):
+        with suppress(ValueError):  # not inside a task
+            dask.get_worker()
+            return 1
+    return _usable_cores()
 
 
-def progress_bar(title: str | None, total: int | None, unit: str = "fit") -> tqdm:
-    """Shown after half a second, if it has a title and somebody is watching."""
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, desc=title, unit=unit, delay=0.5, leave=False, disable=not (title and watched))
+@cache
+def _usable_cores() -> int:
+    return max(len(device.devices()), loky.cpu_count())  # which heeds affinity and a container's quota
 
 
 def map_chunks(
     work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str | None = None
 ) -> Iterator[tuple[np.ndarray, Result]]:
     """Runs `work` on each chunk of people, under a progress bar if `progress` names one."""
-    stop = threading.Event()
+    stop, context = threading.Event(), copy_context()
 
     def run(chunk: np.ndarray) -> Result:
         _thread.stop = stop
@@ -48,13 +53,15 @@ def map_chunks(
             return work(chunk)
 
     with (
-        progress_bar(progress if len(chunks) > 1 else None, sum(map(len, chunks))) as bar,
+        show_progress(progress, sum(map(len, chunks))) as count,
         _one_blas_thread(),
         ThreadPoolExecutor(cores()) as pool,
     ):
         try:
-            for chunk, result in zip(chunks, pool.map(run, chunks), strict=True):
-                bar.update(len(chunk))
+            for chunk, result in zip(
+                chunks, pool.map(lambda chunk: context.copy().run(run, chunk), chunks), strict=True
+            ):
+                count(len(chunk))
                 yield chunk, result
         finally:
             stop.set()  # so that Ctrl-C need not wait for running chunks
@@ -65,7 +72,7 @@ def map_calls(call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result
     """Runs one chunk's compiled calls side by side, which keeps all cores busy when chunks are few."""
     if hasattr(_thread, "stop") and _thread.stop.is_set():
         raise CancelledError
-    return list((_call_pool().map if len(jobs) > 1 else map)(call, jobs))
+    return list((_call_pool().map if len(jobs) > 1 and cores() > 1 else map)(call, jobs))
 
 
 def split(sizes: np.ndarray, most_size: int, most_count: int) -> list[np.ndarray]:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.attempts import Problem, solve
 from fmtsa_jax.estimation.concentrated import Concentrated
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import TOO_LITTLE_DATA, Failure, Model
 from fmtsa_jax.estimation.optimiser import Outcome
+from fmtsa_jax.estimation.progress import show_progress
 from fmtsa_jax.estimation.series import Ragged, Series
 
 
@@ -37,10 +37,10 @@ def _fit(model: Model, series: Series, progress: bool) -> Estimates:
     guesses, curvature = coordinates.nearest(*model.guesses(joint.merged))
     curvature = np.linalg.inv(np.linalg.inv(curvature)[:, own:, own:])
     names = [table.labels[row].name for row in table.leaders[own:]]
-    with parallel.progress_bar("Fitting" if progress else None, None, "pass") as bar, np.errstate(all="ignore"):
+    with show_progress("Fitting" if progress else None, None, "pass") as count_done, np.errstate(all="ignore"):
 
         def objective(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            bar.update()
+            count_done(1)
             return joint(points, groups)
 
         best, failures = solve(

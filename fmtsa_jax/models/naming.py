@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 
 from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import Moderator
-from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.errors import InputError, listing, suggestion
 from fmtsa_jax.estimation.parameters import Label, ParameterTable
 
 BLOCKS = ("mean", "lag", "innovation")
@@ -21,6 +21,12 @@ _SYMMETRIC = ("innovation", "error", "between", "initial", "between_correlation"
 
 
 def as_names(names: Any) -> tuple[str, ...]:
+    if isinstance(names, Mapping):
+        raise InputError(
+            f"This argument takes a list of names, and no items or other values for them, as {listing(names)} "
+            "have here. "
+            "Items belong in a DynamicFactor or a DSEM."
+        )
     return tuple(map(str, columns.as_list(names)))
 
 

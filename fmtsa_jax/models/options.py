@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError
-from fmtsa_jax.models.naming import as_lists, as_names
+from fmtsa_jax.errors import InputError, require_switch
+from fmtsa_jax.models.naming import BLOCKS, as_lists, as_names
+
+_NEED_MODERATORS = ("moderate", "center", "fill")
 
 
 class ModeratedOptions:
@@ -35,6 +37,10 @@ class ModeratedOptions:
         named = pd.Index([columns.fold(name) for name in (*self.variables, *self.moderators)])
         if named.has_duplicates:
             raise InputError(f"{named[named.duplicated()][0]!r} is named twice among the variables and moderators.")
+        for name in ("center", "measurement_error", "residual_ar"):
+            require_switch(name, getattr(self, name, False))
+        if not self.moderators and (unused := [name for name in _NEED_MODERATORS if self._is_given(name)]):
+            raise InputError(f"{unused[0]}= needs moderators=.")
         if isinstance(self.fill, Mapping):
             self._store("fill", {self._moderator(key): rule for key, rule in self.fill.items()})
         self._store("categorical", tuple(map(self._moderator, self.categorical)))
@@ -42,6 +48,12 @@ class ModeratedOptions:
             raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
         self._store("fixed", dict(self.fixed))
         self._store("equal", as_lists(self.equal))
+
+    def _is_given(self, name: str) -> bool:
+        value = getattr(self, name, None)
+        if name == "moderate":
+            return not isinstance(value, Mapping) and as_names(value) not in ((), BLOCKS)
+        return bool(value) if name == "center" else not (isinstance(value, str) and value in ("auto", "expected"))
 
     def _selection(self, moderate: Any) -> Any:
         if isinstance(moderate, Mapping):

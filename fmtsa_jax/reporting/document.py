@@ -1,6 +1,7 @@
 """The public `report`: fills a template and writes it."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import jinja2
 
 from fmtsa_jax.drawing import shapes
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.models import CausalFit
 from fmtsa_jax.networks import GroupComparison, OutcomeFit
 from fmtsa_jax.reporting.multilevel import MultilevelPage
@@ -17,7 +18,13 @@ from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.results.inference import Method
 from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.writing import replacing
+from fmtsa_jax.writing import replacing, require_writable
+
+# How every report begins.
+_HEAD = re.compile(
+    rb'<!doctype html>\s*<html lang="en">.{0,200}<title>[^<]*</title>\s*<style>\s*body { font: 15px/1.5 system-ui',
+    re.DOTALL,
+)
 
 
 def report(
@@ -34,9 +41,7 @@ def report(
         people: Who gets a section of their own; by default the first 250, or the first 10 of a causal fit.
         intervals: `ci`, `level`, `draws` and `seed`, as in `fit.tidy`; a causal fit takes the last three.
     """
-    target = Path(path)
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report's name must end in .html, unlike {target.name!r}.")
+    check_target(target := require_path("path", path))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -67,3 +72,16 @@ def report(
             str(draft), encoding="utf-8"
         )
     return target
+
+
+def check_target(path: Path) -> None:
+    """Only an earlier report may be replaced."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report's name must end in .html, unlike {path.name!r}.")
+    require_writable(path)
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as page:
+            if not _HEAD.match(page.read(10_000)):
+                raise InputError(
+                    f"{path} exists and is not one of our reports, so it was left alone. Choose another name."
+                )

@@ -180,7 +180,12 @@ class Fit:
 
     @cached_property
     def scenarios(self) -> Scenarios:
-        return Scenarios(self.sample, self.estimates.n_obs * self.estimates.took_part if self.pooled else None)
+        return Scenarios(self.sample, self.weights)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """How much each person counts in a pooled fit."""
+        return self.estimates.n_obs * self.estimates.took_part if self.pooled else None
 
     @cached_property
     def calibrated(self) -> Calibrated:

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.models import (
     DSEM,
     RICLPM,
     CausalFit,
     CausalModel,
+    DSEMFit,
     DynamicFactor,
     LaggedMLM,
     ModeratedVAR,
@@ -27,8 +28,8 @@ from fmtsa_jax.networks import OutcomeFit
 from fmtsa_jax.results import Fit, PanelFit
 from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.storage import causal, multilevel, networks, outcomes, panels, samples
-from fmtsa_jax.writing import replacing
+from fmtsa_jax.storage import causal, format_1, multilevel, networks, outcomes, panels, samples, withholding
+from fmtsa_jax.writing import replacing, require_writable
 
 FORMAT, VERSION = "fmtsa_jax fit", 2
 MOST_BYTES = 16 * 10**9
@@ -57,12 +58,13 @@ def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Pat
     """Writes a fit that `load` restores whole.
 
     **The file holds the participants' answers** on the model's variables and moderators, unless `data=False`.
-    Without them it still has ids, estimates and each person's summary statistics, and gives tables and reports.
+    Without them it still has ids, estimates and each person's counts and SDs, and gives tables and reports.
     """
-    target = Path(path)
+    target = require_path("path", path)
     check_target(target)
     manifest, arrays = _take_apart(fit, data)
     manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), **manifest}
+    manifest = (manifest if data else withholding.messages(manifest)) | {"arrays": list(arrays)}
     with replacing(target) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: np.asarray(value).tolist()))
         for name, array in arrays.items():
@@ -73,6 +75,7 @@ def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Pat
 
 def check_target(path: Path) -> None:
     """Only an earlier fit may be replaced."""
+    require_writable(path)
     if path.exists() and (path.is_dir() or path.stat().st_size):
         with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive, archive.open(_MANIFEST) as manifest:
             if FORMAT.encode() in manifest.read(100):
@@ -82,7 +85,7 @@ def check_target(path: Path) -> None:
 
 def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) -> AnyFit:
     """A file holds no code, so the fit of a `StateSpaceModel` needs that `model` again."""
-    if not Path(path).is_file():
+    if not (path := require_path("path", path)).is_file():
         raise InputError(f"There is no file {path}.")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -99,6 +102,10 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
             for name in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+        if lacking := set(manifest["arrays"] if manifest["version"] > 1 else format_1.members(manifest, arrays)) - set(
+            arrays
+        ):
+            raise ValueError(f"it lacks {min(lacking)}.npy")
         return _put_together(manifest, arrays, model)
     except InputError:
         raise
@@ -115,9 +122,13 @@ def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.A
     if isinstance(fit, PanelFit):
         return panels.take_apart(fit, with_data)
     sample = fit.sample if isinstance(fit, CausalFit | MultilevelFit) else require_fit(fit).sample
+    if not with_data and isinstance(fit, DSEMFit):
+        sample = (fit := withholding.predictors(fit)).sample
+    if not with_data:
+        sample = withholding.sample(sample, fit.weights if isinstance(fit, Fit) else None)
     manifest, arrays = samples.take_apart(sample, with_data := with_data and sample.has_data)
     if isinstance(fit, MultilevelFit):
-        return manifest | multilevel.take_apart(fit, arrays), arrays
+        return manifest | multilevel.take_apart(fit, arrays, with_data), arrays
     if isinstance(fit, CausalFit):
         return manifest | causal.take_apart(fit, arrays, with_data), arrays
     return manifest | networks.take_apart(fit, arrays, with_data), arrays

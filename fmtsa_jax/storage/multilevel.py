@@ -17,6 +17,7 @@ from fmtsa_jax.models.multilevel.mlvar.products import Scales
 from fmtsa_jax.models.multilevel.mlvar.stages import Stages
 from fmtsa_jax.results.multilevel import MultilevelFit, Outcome
 from fmtsa_jax.results.sample import Sample, Spread
+from fmtsa_jax.storage import withholding
 from fmtsa_jax.storage.samples import Arrays, codings
 
 # The fields that are records themselves.
@@ -30,14 +31,16 @@ _RECORDS = {
 }
 
 
-def take_apart(fit: MultilevelFit, arrays: Arrays) -> dict[str, Any]:
+def take_apart(fit: MultilevelFit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
     options: Any = fit.model
     extra = {}
     if isinstance(fit, DSEMFit):
         options = fit.model.options
         extra = {"settings": fit.settings._asdict(), "predictors": list(map(asdict, fit.model.predictors))}
         arrays.put_record("scales", fit.model.scales)
-    arrays.put_record("moderator_spread", fit.moderator_spread)
+    arrays.put_record(
+        "moderator_spread", fit.moderator_spread if with_data else withholding.spread(fit.sample, fit.moderator_spread)
+    )
     arrays.put_record("estimates", fit.estimates)
     loglik = fit.outcome.loglik
     return extra | {

@@ -4,23 +4,19 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fmtsa_jax.networks import OutcomeFit, OutcomeModel
 from fmtsa_jax.networks.outcome.fit import Validation
 from fmtsa_jax.networks.outcome.pipeline import Pipeline, Regression
+from fmtsa_jax.storage import withholding
 from fmtsa_jax.storage.samples import Arrays, check_shapes, codings
 
 
 def take_apart(fit: OutcomeFit, arrays: Arrays, with_data: bool) -> dict[str, Any]:
-    """Without the data, outcomes and predictions lose their ids and their order."""
     found, people = fit.validation, fit.people.tolist()
     if not with_data:
-        order, people = np.lexsort((found.held_out[0, :, 0], found.outcome)), [None] * len(people)
-        found = found._replace(
-            outcome=found.outcome[order], in_sample=found.in_sample[order], held_out=found.held_out[:, order]
-        )
+        found, people = withholding.validation(found), [None] * len(people)
     arrays.put_record("prediction/pipeline", fit.pipeline)
     arrays.put_record("prediction/validation", found)
     options = {field.name: getattr(fit.model, field.name) for field in fields(fit.model) if field.name != "network"}

@@ -38,7 +38,10 @@ class Arrays(dict[str, np.ndarray]):
         """The inverse. `inner` has the classes of the fields that are records themselves."""
         if name in self or not any(key.startswith(f"{name}/") for key in self):
             return self.get(name)
-        return kind(*(self.record(f"{name}/{field}", inner.get(field), inner) for field in kind._fields))
+        parts = {field: self.record(f"{name}/{field}", inner.get(field), inner) for field in kind._fields}
+        if lacking := [field for field, part in parts.items() if part is None and field not in inner]:
+            raise ValueError(f"it lacks {name}/{lacking[0]}.npy")
+        return kind(**parts)
 
     def within(self, folder: str, names: Iterable[str]) -> Any:
         return {name: self[f"{folder}/{name}"] for name in names if f"{folder}/{name}" in self}

@@ -4,6 +4,7 @@ import itertools
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,10 @@ from fmtsa_jax.studies import estimating, generating
 
 # Enough to keep a large cluster busy, and few enough for its scheduler.
 _MOST_PENDING = 2000
+
+
+class WorkersLost(Exception):
+    """Some tiles did not come back from the cluster."""
 
 
 class Tile(NamedTuple):
@@ -47,9 +52,9 @@ def run_tiles(tiles: Sequence[Tile], client: Any) -> Iterator[tuple[Tile, list[e
             ):
                 yield tiles[index[0]], found
         return
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
 
-    waiting, pending, owners = iter(tiles), as_completed(loop=client.loop), {}
+    waiting, pending, owners, lost = iter(tiles), as_completed(loop=client.loop), {}, 0
 
     def submit(count: int) -> None:
         for tile in itertools.islice(waiting, count):
@@ -61,10 +66,20 @@ def run_tiles(tiles: Sequence[Tile], client: Any) -> Iterator[tuple[Tile, list[e
     try:
         submit(_MOST_PENDING)
         for future in pending:
-            yield owners.pop(future), future.result()
-            submit(1)
+            tile = owners.pop(future)
+            try:
+                found = future.result()
+            except (KilledWorker, CancelledError):  # the other tiles may yet finish
+                lost += 1
+            else:
+                yield tile, found
+            if client.status == "running":
+                submit(1)
     finally:
-        client.cancel(list(owners))
+        if client.status == "running":
+            client.cancel(list(owners))
+    if lost:
+        raise WorkersLost
 
 
 def _remote(tile: Tile) -> Any:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -13,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, require_choice, require_count
-from fmtsa_jax.estimation import parallel, wald
+from fmtsa_jax.errors import InputError, require_choice, require_count, require_path
+from fmtsa_jax.estimation import wald
+from fmtsa_jax.estimation.progress import show_progress
 from fmtsa_jax.models import RICLPM, LaggedMLM
 from fmtsa_jax.models.naming import as_names
 from fmtsa_jax.models.series_model import SeriesModel
@@ -22,7 +24,7 @@ from fmtsa_jax.studies import estimating, generating
 from fmtsa_jax.studies.design import Design
 from fmtsa_jax.studies.folder import Folder, fingerprint
 from fmtsa_jax.studies.results import Outcome, StudyResults
-from fmtsa_jax.studies.running import Tile, run_tiles
+from fmtsa_jax.studies.running import Tile, WorkersLost, run_tiles
 
 MOST_CONDITIONS, MOST_ESTIMATES = 100_000, 200_000_000
 # Replications in a tile depend on the study alone, never on the machine, so that every split gives the same numbers.
@@ -89,6 +91,7 @@ class Study:
         Args:
             out: A folder that gets the results as they come. Running the same study into it again resumes it.
         """
+        out = None if out is None else require_path("out", out)
         conditions, estimators = self._conditions(), dict(self.estimators or {})
         tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()))
         calibrated = self.ci == "calibrated" and any(isinstance(one, SeriesModel) for one in estimators.values())
@@ -102,16 +105,30 @@ class Study:
             if folder and (found := folder.read(one.condition, one.first))
         }
         waiting = [one for one in tiles if (one.condition, one.first) not in done]
-        with parallel.progress_bar(
+        with show_progress(
             "Simulating" if progress else None, sum(one.size for one in waiting), "replication"
-        ) as bar:
-            for tile, found in run_tiles(waiting, client):
-                for name in (name for name, one in zip(estimators, found, strict=True) if not one.names):
-                    raise InputError(f"The estimator {name!r} has none of the parameters {list(tile.truth)[:6]}.")
-                if folder is not None:
-                    folder.write(tile.condition, tile.first, found)
-                done[tile.condition, tile.first] = found
-                bar.update(tile.size)
+        ) as count_done:
+            try:
+                for tile, found in run_tiles(waiting, client):
+                    for name in (name for name, one in zip(estimators, found, strict=True) if not one.names):
+                        raise InputError(f"The estimator {name!r} has none of the parameters {list(tile.truth)[:6]}.")
+                    if folder is not None:
+                        folder.write(tile.condition, tile.first, found)
+                    done[tile.condition, tile.first] = found
+                    count_done(tile.size)
+            except WorkersLost:
+                if folder is None:
+                    folder = Folder(
+                        Path(out := tempfile.mkdtemp(prefix="fmtsa-study-")), self._identity(tiles), calibrated
+                    )
+                    for key, found in done.items():
+                        folder.write(*key, found)
+                raise InputError(
+                    f"The cluster lost {len(tiles) - len(done):,} of {len(tiles):,} tiles, as workers were "
+                    "killed. That is "
+                    "mostly for lack of memory or time, so give them more. The finished work is kept: run the same "
+                    f"study again with out={str(out)!r}."
+                ) from None
         outcomes = []
         for number, group in itertools.groupby(tiles, lambda one: one.condition):
             own = list(group)

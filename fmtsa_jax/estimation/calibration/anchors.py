@@ -38,6 +38,7 @@ _MOST_CLUSTERS = 80
 # Base values have no moderator whose changes would cancel a slow drift, so their blocks are longer.
 MOST_BASE_BLOCKS = 20
 _PERSONAL_BLOCKS = 10
+_MOST_OVERLAP = 0.3
 
 
 class Anchors:
@@ -45,6 +46,8 @@ class Anchors:
 
     Attributes:
         counts: The number of blocks for the effects of each covariate; `base_counts`, for everything else.
+        overlap: If both a covariate and the answers remember across blocks, the variance of its effect on the means
+            exceeds that of independent blocks by about this factor.
     """
 
     def __init__(self, opened: Reopened, constraints: Constraints) -> None:
@@ -65,11 +68,19 @@ class Anchors:
         if isinstance(objective, Concentrated):
             self.base_counts = np.minimum(objective.groups.counts, _MOST_CLUSTERS)
             self.counts = np.tile(self.base_counts, (len(self.model.terms), 1))
+            self.overlap = np.ones(self.counts.shape)
         else:
             rows, people, series = self._designs[0].rows, self._designs[0].people, objective.series
-            self.counts = block_counts(memories(series.covariates[:, rows], people), people.counts)
-            own = block_counts(memories(series.answers[:, rows], people).mean(0), people.counts)
-            self.base_counts = np.minimum(own, self.counts.min(0, initial=MOST_BASE_BLOCKS))
+            theirs, own = (
+                memories(series.covariates[:, rows], people),
+                memories(series.answers[:, rows], people).mean(0),
+            )
+            self.counts = block_counts(theirs, people.counts)
+            self.base_counts = np.minimum(
+                block_counts(own, people.counts), self.counts.min(0, initial=MOST_BASE_BLOCKS)
+            )
+            lost = (np.minimum(theirs, own) - 1) * self.counts / people.counts / 2
+            self.overlap = 1 + np.minimum(lost, _MOST_OVERLAP)
 
     def original(self, points: Float[np.ndarray, "problem point free"], problems: np.ndarray) -> np.ndarray:
         return (points - self._shift[problems, None]) @ self.axes[problems].mT

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import special
 
 from fmtsa_jax.estimation.calibration import flips
 from fmtsa_jax.estimation.calibration.anchors import Anchors
@@ -26,6 +27,7 @@ class _Set(NamedTuple):
     coordinates: Int[np.ndarray, "tested"]
     stages: set[int]
     counts: Int[np.ndarray, "problem"]
+    overlap: Float[np.ndarray, "problem"]
     # The test of an intercept is about variables that are 0, and may miss a large effect where they really are.
     always_fitted: bool
 
@@ -33,9 +35,19 @@ class _Set(NamedTuple):
     def of(cls, anchors: Anchors, rows: np.ndarray) -> "_Set":
         model = anchors.model
         labels = [model.slopes[row] for row in rows]
-        counts = anchors.counts[[model.terms.index(str(label.moderator)) for label in labels]].min(0)
+        terms = [model.terms.index(str(label.moderator)) for label in labels]
         blocks, coordinates = {label.block for label in labels}, model.table.source[rows] - anchors.opened.own
-        return cls(coordinates, {STAGES[block] for block in blocks}, counts, blocks == {"intercept"})
+        stages = {STAGES[block] for block in blocks}
+        overlap = anchors.overlap[terms].max(0) ** (0 in stages)
+        return cls(coordinates, stages, anchors.counts[terms].min(0), overlap, blocks == {"intercept"})
+
+    def jointly(self, blocks: Blocks, problems: np.ndarray, point: np.ndarray, held: np.ndarray) -> np.ndarray:
+        statistic, p = flips.joint(blocks, point[problems], self.coordinates, held[problems])
+        return np.stack([statistic, flips.two_sided(special.ndtri(p / 2) / np.sqrt(self.overlap[problems]))])
+
+    def singly(self, blocks: Blocks, problems: np.ndarray, point: np.ndarray, held: np.ndarray) -> np.ndarray:
+        values, gradients = point[problems][:, self.coordinates], np.eye(point.shape[1])[:, self.coordinates]
+        return flips.single(blocks, values, gradients, held[problems]) / np.sqrt(self.overlap[problems, None])
 
 
 def free_slopes(model: Model) -> Int[np.ndarray, "slope"]:
@@ -62,10 +74,10 @@ def staged(anchors: Anchors, sets: Sequence[np.ndarray], absent: Bool[np.ndarray
         before = zeros.copy()
         for number, one in enumerate(described):
             for problems, own in blocks.merged(one.counts) if min(one.stages) == stage else ():
-                found = joint[:, problems, number] = flips.joint(own, point[problems], one.coordinates, held[problems])
+                found = joint[:, problems, number] = one.jointly(own, problems, point, held)
                 if len(one.stages) == 1:
                     cells = np.ix_(problems, one.coordinates)
-                    deviates[cells] = _singly(own, point[problems], one.coordinates, held[problems])
+                    deviates[cells] = one.singly(own, problems, point, held)
                     zeros[cells] &= absent[cells] | ((found[1] >= _EVIDENT) & (not one.always_fitted))[:, None]
         stale = np.flatnonzero((zeros != before).any(1))
     owner = anchors.opened.members.owner()
@@ -82,7 +94,7 @@ def at_once(
     deviates, held = np.full(absent.shape, np.nan), absent | anchors.opened.bounded
     for one in (one for one in described if len(one.stages) == 1):
         for problems, own in blocks.merged(one.counts):
-            deviates[np.ix_(problems, one.coordinates)] = _singly(own, point[problems], one.coordinates, held[problems])
+            deviates[np.ix_(problems, one.coordinates)] = one.singly(own, problems, point, held)
     if len(rows):
         opened = anchors.opened
         gradients = opened.gradients(everyone[:, None], rows)
@@ -99,11 +111,13 @@ def of_constraints(anchors: Anchors) -> Float[np.ndarray, "person"]:
     """The p-value of all the constraints together."""
     model, (count, size) = anchors.model, anchors.point.shape
     rows = model.table.leaders[anchors.pivots + anchors.opened.own]
-    counts = _Set.of(anchors, rows).counts if set(rows) <= set(model.slopes) else anchors.base_counts
+    tested = _Set(anchors.pivots, set(), anchors.base_counts, np.ones(count), False)
+    if set(rows) <= set(model.slopes):
+        tested = _Set.of(anchors, rows)
     point, blocks = _anchored(anchors, np.broadcast_to(anchors.is_pivot, (count, size)), np.arange(count))
     held, p = anchors.opened.bounded & ~anchors.is_pivot, np.full(count, np.nan)
-    for problems, own in blocks.merged(counts):
-        p[problems] = flips.joint(own, point[problems], anchors.pivots, held[problems])[1]
+    for problems, own in blocks.merged(tested.counts):
+        p[problems] = tested.jointly(own, problems, point, held)[1]
     return p[anchors.opened.members.owner()]
 
 
@@ -112,10 +126,6 @@ def _anchored(anchors: Anchors, zeros: np.ndarray, problems: np.ndarray) -> tupl
     blocks = anchors.sums(search.point, problems).blocks
     blocks.score[~np.isfinite(search.value)] = np.nan
     return search.point, blocks
-
-
-def _singly(blocks: Blocks, point: np.ndarray, coordinates: np.ndarray, held: np.ndarray) -> np.ndarray:
-    return flips.single(blocks, point[:, coordinates], np.eye(point.shape[1])[:, coordinates], held)
 
 
 def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, "free"]:

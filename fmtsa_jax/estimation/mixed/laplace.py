@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.mixed.covariances import Pattern
 from fmtsa_jax.estimation.mixed.expansions import Expander, Expansion
 from fmtsa_jax.estimation.mixed.marginal import Marginal, inverse_root
 from fmtsa_jax.estimation.mixed.population import Design, Population
+from fmtsa_jax.estimation.progress import show_progress
 
 # The largest move of any population parameter in a pass, in its standard errors.
 _SETTLED = 0.01
@@ -54,7 +54,7 @@ def maximise(
     coefficients[0, : len(start.variances)] = np.median(modes, 0)
     people = _at_modes(expander, start, design.means(coefficients)[0], pattern, entries)
     rate, last = 1.0, np.zeros(coefficients.size + entries.size)
-    with parallel.progress_bar("Fitting" if progress else None, None, "pass") as bar:
+    with show_progress("Fitting" if progress else None, None, "pass") as count_done:
         for done in range(_MOST_PASSES):
             found = _scoring_step(people, design, pattern, coefficients, entries)
             new = found.population
@@ -76,7 +76,7 @@ def maximise(
                 people = expander.improve(
                     people, design.means(coefficients)[0], pattern.matrix(entries[0]), rate, sampled
                 )
-            bar.update()
+            count_done(1)
     return found
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from fmtsa_jax.estimation import device, draws, parallel
 from fmtsa_jax.estimation.likelihood import Likelihood
 from fmtsa_jax.estimation.mixed.posterior import Chains, Frame, log_density, unfold
+from fmtsa_jax.estimation.progress import show_progress
 
 # Transitions per compiled call: between calls the progress bar moves, and Ctrl-C is heard.
 _BLOCK = 10
@@ -43,10 +44,10 @@ def sample(
                 lambda job: device.call(_advance, (static,), *job), [job]
             )
             blocks += [found] * (block >= warm)
-            bar.update(_BLOCK)
+            count_done(_BLOCK)
         return Chains(*(np.concatenate(parts)[:count] for parts in zip(*blocks, strict=True)))
 
-    with parallel.progress_bar("Sampling" if progress else None, chains * (warm + kept) * _BLOCK, "draw") as bar:
+    with show_progress("Sampling" if progress else None, chains * (warm + kept) * _BLOCK, "draw") as count_done:
         found = [one for _, one in parallel.map_chunks(run, list(np.arange(chains)[:, None]))]
     return Chains(*map(np.stack, zip(*found, strict=True)))
 

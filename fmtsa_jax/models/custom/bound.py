@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.filtered import Filtered
@@ -16,7 +17,7 @@ from fmtsa_jax.estimation.model import BOUNDARY, Failure, Guesses, Model, Quanti
 from fmtsa_jax.estimation.parameters import Affine, Label
 from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.models import naming
-from fmtsa_jax.models.custom.dynamics import CustomDynamics, reaches
+from fmtsa_jax.models.custom.dynamics import CustomDynamics, reaches, traced
 from fmtsa_jax.models.moderated_var import checks
 
 if TYPE_CHECKING:
@@ -42,8 +43,11 @@ class BoundCustom(Filtered):
         if ((tied.source < 0) & ((tied.fixed < lower) | (tied.fixed > self._upper))).any():
             raise InputError("A fixed value lies outside its parameter's bounds.")
         self.table = replace(tied, lower=lower)
+        example = {name: np.ones(shape) for name, shape in shapes}
+        system = traced(options.system, Occasion, example, dict.fromkeys(self.terms, np.ones(())))
+        initial = None if options.initial is None else traced(options.initial, Gaussian, example)
         self.dynamics = CustomDynamics(
-            options.system, options.initial, shapes, tuple(self._scale.tolist()), len(self.variables), self.terms
+            system, initial, shapes, tuple(self._scale.tolist()), len(self.variables), self.terms
         )
         assert self.dynamics.states, "so that a mistake in the function shows now"
 
@@ -112,9 +116,9 @@ class BoundCustom(Filtered):
         return label
 
     def obstacle_to_nesting(self, wider: Model) -> str | None:
-        if not isinstance(wider, BoundCustom) or (self.options.system, self.options.initial) != (
-            wider.options.system,
-            wider.options.initial,
+        if not isinstance(wider, BoundCustom) or (self.dynamics.system, self.dynamics.initial) != (
+            wider.dynamics.system,
+            wider.dynamics.initial,
         ):
             return "only one function under different fixed= or equal= is known to be nested"
         return None if self.table.lies_within(wider.table, self.meaning) else "neither model contains the other"

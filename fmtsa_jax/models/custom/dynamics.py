@@ -1,9 +1,8 @@
 """Runs a user's function, which knows nothing of lanes or of standardised columns, inside the batched filter."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,15 +13,15 @@ from jaxtyping import Array, Bool, Float
 from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.engine.tiles import Starts
 from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.models.custom.traced import Traced
 
 
-# The plain repr shows an address, which keeps the user's code out of the cache on disk.
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class CustomDynamics:
     """The vector holds the parameters over their `scales`, then the four fields of the person's `Units`."""
 
-    system: Callable[..., Occasion]
-    initial: Callable[..., Gaussian] | None
+    system: Traced
+    initial: Traced | None
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     scales: tuple[float, ...]
     items: int
@@ -31,12 +30,7 @@ class CustomDynamics:
     @cached_property
     def states(self) -> int:
         """Also checks what the user's functions return."""
-        parameters = self._named(np.ones(len(self.scales)))
-        with jax.enable_x64(True), _explaining([*parameters, *self.terms]):
-            occasion = jax.eval_shape(
-                lambda *given: _arrays(self.system(*given), Occasion), parameters, dict.fromkeys(self.terms, 0.0)
-            )
-            start = self.initial and jax.eval_shape(lambda given: _arrays(self.initial(given), Gaussian), parameters)  # type: ignore[misc]
+        occasion, start = self.system.shapes, self.initial and self.initial.shapes
         states, items = (*occasion.transition.shape, 1)[0], self.items
         shapes = [
             (states, states),
@@ -68,7 +62,7 @@ class CustomDynamics:
         def start(own: Array) -> Gaussian:
             if self.initial is None:  # where there is no stationary distribution, there is no likelihood
                 return Gaussian(jnp.zeros(self.states), jnp.full((self.states, self.states), jnp.nan))
-            return _arrays(self.initial(self._named(own)), Gaussian)
+            return self.initial(self._named(own))
 
         state = jax.vmap(start, -1, -1)(vector)
         given = state if self.initial else None
@@ -81,9 +75,7 @@ class CustomDynamics:
         _, centre, scale, origin, unit = jnp.split(
             vector, np.cumsum([len(self.scales), self.items, self.items, len(self.terms)])
         )
-        own = _arrays(
-            self.system(self._named(vector), dict(zip(self.terms, origin + unit * covariates, strict=True))), Occasion
-        )
+        own = self.system(self._named(vector), dict(zip(self.terms, origin + unit * covariates, strict=True)))
         return own._replace(
             loading=(jnp.eye(self.items, self.states) if own.loading is None else own.loading) / scale[:, None],
             item_intercept=((0 if own.item_intercept is None else own.item_intercept) - centre) / scale,
@@ -106,7 +98,7 @@ def reaches(dynamics: CustomDynamics, vector: Float[Array, "parameter"]) -> Bool
 
     def at(values: Array) -> Array:
         moderators = dict(zip(dynamics.terms, values, strict=True))
-        own = jax.jacfwd(lambda given: _arrays(dynamics.system(dynamics._named(given), moderators), Occasion))(vector)
+        own = jax.jacfwd(lambda given: dynamics.system(dynamics._named(given), moderators))(vector)
         blocks = (
             (own.state_intercept, own.item_intercept),
             (own.transition, own.loading),
@@ -121,17 +113,21 @@ def reaches(dynamics: CustomDynamics, vector: Float[Array, "parameter"]) -> Bool
     return jax.vmap(at, 0, 1)(jnp.eye(1 + len(dynamics.terms), len(dynamics.terms), -1))
 
 
-@contextmanager
-def _explaining(known: list[str]) -> Iterator[None]:
+def traced(function: Callable[..., Any], kind: Any, *example: dict[str, Any]) -> Traced:
     try:
-        yield
+        return Traced(partial(_arrays, function, kind), *example)
+    except InputError:
+        raise
     except KeyError as error:
+        known = [name for names in example for name in names]
         raise InputError(
             f"The function asks for {error}, which is no parameter or moderator. {suggestion(error.args[0], known)}"
         ) from error
+    except Exception as error:  # the user's code can raise anything
+        raise InputError(f"JAX cannot run the function: {type(error).__name__}: {error}") from error
 
 
-def _arrays(result: Any, kind: Any) -> Any:
-    if not isinstance(result, kind):
+def _arrays(function: Callable[..., Any], kind: Any, *given: Any) -> Any:
+    if not isinstance(result := function(*given), kind):
         raise InputError(f"The function must return an fm.engine.{kind.__name__}, not a {type(result).__name__}.")
     return kind(*(None if part is None else jnp.asarray(part, float) for part in result))

@@ -192,8 +192,11 @@ def _require_identified(options: "RICLPM", structure: Structure) -> None:
                 f"With {count(waves, 'wave')} of answers the model is not identified; it needs {needed}.{advice}"
             )
         if skipped and not {"lag", "innovation"} <= {*options.equal, *options.group_equal}:
+            kept = [wave for wave in structure.waves if wave not in skipped]
             raise InputError(
-                f"With no answers at wave {skipped[0]}, the model is not identified. Use equal=['lag', 'innovation']."
+                f"With no answers at wave {skipped[0]}, the model is not identified. Use equal=['lag', 'innovation']. "
+                "For free lags between the observed waves, number those 1, 2, 3, ...: list their columns in a dict for "
+                f"from_wide, or give the diary labels={ {'wave': kept} } (with your name for the wave)."
             )
 
 

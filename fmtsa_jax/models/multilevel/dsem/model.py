@@ -56,13 +56,13 @@ class DSEM(ModeratedOptions):
         targets = self.predictors if isinstance(self.predictors, Mapping) else None
         self._store(
             "predictors",
-            {str(name): as_names(own) for name, own in targets.items()} if targets else as_names(self.predictors),
+            {str(name): as_names(own) for name, own in targets.items()} if targets else as_names(self.predictors or ()),
         )
         of_people = [
             name for name in as_names(self.categorical) if columns.fold(name) in map(columns.fold, self.predictors)
         ]
         self._store("categorical", [name for name in as_names(self.categorical) if name not in of_people])
-        self._store("variables", self.variables if factors is None else dict.fromkeys(sum(factors.values(), ())))
+        self._store("variables", self.variables if factors is None else tuple(dict.fromkeys(sum(factors.values(), ()))))
         self._check_shared_options()
         self._store("variables", factors or self.variables)
         self._store("categorical", (*self.categorical, *of_people))
@@ -107,6 +107,8 @@ class DSEM(ModeratedOptions):
             require_count("draws", draws, 20, 100_000)
         require_count("chains", chains, 2, 64)
         require_count("warmup", warmup, 20, 100_000)
+        if method == "laplace" and (chains, warmup) != (Settings().chains, Settings().warmup):
+            raise InputError("chains= and warmup= are for method='nuts'.")
         people, settings = People.of(self, diary), Settings(method, draws, chains, warmup, seed)
         model = BoundDSEM(self, people.sample.moderators, people.codings, people.scales())
         if method == "nuts":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from fmtsa_jax.data import Diary, columns
@@ -61,6 +62,8 @@ class People(NamedTuple):
                 item for name, own in model.options.factors.items() if name in own_variance for item in own
             }
         constant = (low == high) & (series.people.total(series.answered) >= _EXACT)
+        binary = [len(pd.unique(values[~np.isnan(values)])) == 2 for values in series.answers]
+        middle = series.people.moments(series.answers)[0].mean(1)
         own_lags = any(label.block == "lag" for label in model.person_labels)
         for item, person in np.argwhere(constant | (own_lags and _predictable(series, model.options.lags))).tolist():
             if (name := within.variables[item]) in own_variance:
@@ -69,10 +72,12 @@ class People(NamedTuple):
                     if constant[item, person]
                     else "follows exactly from the preceding answers, as happens when it hardly ever changes"
                 )
+                kind = " It is a binary item, which this model treats as normal." * binary[item]
+                shift = "raises" if low[item, person] < middle[item] else "lowers"
                 failures[person] = Failure(
                     NO_VARIATION,
-                    f"{name!r} {cause}, so its variance would be zero. Leave that variable out, or give everyone one "
-                    "variance with random=['mean', 'lag', 'slope'].",
+                    f"{name!r} {cause}, so its variance would be zero.{kind} Leaving out such people {shift} the "
+                    "population's mean. To keep them, give everyone one variance with random=['mean', 'lag', 'slope'].",
                 )
         names = [*within.terms, *(coding.name for coding in self.codings for _ in coding.terms)]
         unknown = np.concatenate([series.people.total(np.isnan(series.covariates)) > 0, np.isnan(self.predictors)])
