@@ -1,9 +1,12 @@
 """The one exception and the one warning that the package raises on purpose."""
 
 import difflib
+import inspect
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
+from numbers import Integral
 from pathlib import Path
 
 
@@ -13,6 +16,14 @@ class InputError(ValueError):
 
 class FitWarning(UserWarning):
     """Some fits did not converge. `fit.glance()` has the reason for each."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Points at the user's own line, however deep in the package the cause lies."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def suggestion(wrong: object, known: Iterable[object]) -> str:
@@ -45,11 +56,6 @@ def require_path(argument: str, value: object) -> Path:
     return Path(value).expanduser()
 
 
-def require_switch(argument: str, value: object) -> None:
-    if type(value).__name__ != "bool" and not (isinstance(value, int) and value in (0, 1)):  # NumPy's is called so too
-        raise InputError(f"{argument}={value!r} must be True or False.")
-
-
 def require_count(argument: str, value: object, least: int, most: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{argument}={value!r} must be a whole number from {least:,} to {most:,}.")

@@ -105,10 +105,11 @@ def test_a_failed_write_leaves_the_old_file_whole(file, tmp_path, monkeypatch, c
         path.write_text("half")
         raise OSError("disk full")
 
-    (tmp_path / "estimates.csv").write_text("old")
+    assert run(file, "--out", tmp_path, "--no-report") == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
     assert run(file, "--out", tmp_path) == 2
-    assert (tmp_path / "estimates.csv").read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_saved_fit_gives_its_report_later(file, tmp_path, capsys):

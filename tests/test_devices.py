@@ -46,8 +46,16 @@ def test_an_accelerators_tile_sizes_change_nothing(monkeypatch, study, study_fit
 def test_a_second_command_compiles_nothing(tmp_path):
     fm.example_diary(people=1).to_frame().to_csv(tmp_path / "one.csv", index=False)
     command = "-m", "fmtsa_jax", "fit", tmp_path / "one.csv", "--occasion", "occasion", "--variables", "down"
-    first, second = (python(*command, FMTSA_CACHE=str(tmp_path / "cache"), JAX_LOG_COMPILES="1") for _ in range(2))
-    assert first.stdout == second.stdout and "XLA compilation" in first.stderr and "Compiling" not in second.stderr
+    variables = {"FMTSA_CACHE": str(tmp_path / "cache"), "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    first, second = (python(*command, **variables) for _ in range(2))
+    assert first.stdout == second.stdout
+    assert "COMPILATION CACHE MISS" in first.stderr and "COMPILATION CACHE MISS" not in second.stderr
+
+
+def test_a_cache_that_others_can_write_to_is_refused(tmp_path):
+    tmp_path.chmod(0o777)
+    with pytest.raises(fm.InputError, match="Others can write"):
+        fm.enable_cache(tmp_path)
 
 
 def test_help_loads_no_numerical_library():
@@ -55,7 +63,7 @@ def test_help_loads_no_numerical_library():
     assert python("-c", code).stdout.strip() == "set()"
 
 
-def test_the_cache_survives_damage_and_never_holds_users_models(tmp_path):
+def test_the_cache_survives_damage_and_follows_users_models(tmp_path):
     code = """
 import jax.numpy as jnp, fmtsa_jax as fm, os
 fm.enable_cache()
@@ -68,6 +76,6 @@ def system(p, x):
 print(fm.StateSpaceModel(system, {"shock": 50.0}, ["down"]).fit(diary).glance()["loglik"][0])
 """
     first = python("-c", code, FMTSA_CACHE=str(tmp_path), CARRY="0.1").stdout.split()
-    min(tmp_path.glob("*/*-code"), key=lambda path: path.stat().st_mtime).write_bytes(b"cut\nshort")
+    min(tmp_path.glob("*/*-cache"), key=lambda path: path.stat().st_mtime).write_bytes(b"cut\nshort")
     second = python("-c", code, FMTSA_CACHE=str(tmp_path), CARRY="0.5").stdout.split()
     assert first[0] == second[0] and first[1] != second[1]

@@ -18,6 +18,7 @@ from scipy import stats
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli import main
+from fmtsa_jax.estimation import parallel
 from fmtsa_jax.studies.generating import Cell, draw
 
 AR = fm.ModeratedVAR(["a"])
@@ -221,6 +222,31 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(small, tmp_path):
         table = SMALL.run(tmp_path, client=client).tidy()
         assert left[0] > 0 and victim not in client.run(os.getpid).values()
     pd.testing.assert_frame_equal(table, small.tidy())
+
+
+def test_a_tile_that_kills_every_worker_loses_no_finished_work():
+    import dask
+    from distributed import Client, LocalCluster
+
+    def fatal(diary):
+        if len(diary.grid) == 31:
+            os._exit(1)
+        return {"mean(a)": (parallel.cores(), 1)}
+
+    options = {"conditions": {"occasions": [30, 31]}, "estimators": {"own": fatal}, "replications": 2}
+    study = fm.Study(fm.ModeratedVAR(["a"]), {}, fm.Design(occasions=30), targets=["mean(a)"], **options)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 1}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(**local) as cluster,
+        Client(cluster) as client,
+        pytest.raises(fm.InputError, match="lost 1 of 2 tiles") as raised,
+    ):
+        study.run(client=client)
+    folder = Path(str(raised.value).split("out='")[1].rstrip("'."))
+    with np.load(folder / "tiles/0_0.npz") as tile:
+        assert (tile["numbers0"][0] == 1).all()  # the threads of a task
+    shutil.rmtree(folder)
 
 
 WHITE = fm.ModeratedVAR(["a"], fixed={"a -> a": 0})

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -40,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = " ".join(str(error).splitlines())
         in_file = getattr(arguments, "command", None) in ("study", "power")  # whose settings are no flags
         print(f"fmtsa: {message if in_file else as_flags(message)}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|start new thread", str(error)):
+            raise
+        print("fmtsa: The memory ran out. Allow more, or use fewer people, variables or lags.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

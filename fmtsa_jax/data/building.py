@@ -14,7 +14,7 @@ from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.layout import lay_out
 from fmtsa_jax.data.reading import Loaded
 from fmtsa_jax.data.stamps import Calendar
-from fmtsa_jax.errors import InputError, listing, require_choice, require_switch
+from fmtsa_jax.errors import InputError, listing, require_choice
 from fmtsa_jax.text import Aside
 
 _PLAIN_CALENDAR = Calendar()
@@ -39,8 +39,6 @@ class Rules:
     consecutive: bool = False
 
     def check(self, roles: Roles) -> None:
-        require_switch("consecutive", self.consecutive)
-        require_switch("local_times", self.calendar.local_times)
         require_choice("duplicates", self.duplicates, duplicate_rules.RULES)
         if self.calendar.date_order is not None:
             require_choice("date_order", self.calendar.date_order, dates.DATE_ORDERS)
@@ -110,7 +108,7 @@ def _reshaped(
     table: pd.DataFrame, roles: Roles, rules: Rules, decimal: cells.Decimal, notes: list[str]
 ) -> tuple[pd.DataFrame, Roles]:
     if rules.where is not None:
-        table = reshaping.kept(table, rules.where, decimal, roles, notes)
+        table = reshaping.kept(table, str(rules.where), decimal, roles, notes)
     if rules.item is not None and rules.answer is not None:
         table = reshaping.gathered(table, rules.item, rules.answer, decimal, roles, notes)
     if rules.missing is not None:

@@ -45,6 +45,10 @@ def unnumbered(name: object) -> str:
 
 def as_list(given: Any) -> list[Any]:
     """One name or value counts as a list of one."""
+    if getattr(given, "ndim", 1) > 1:
+        raise InputError(
+            f"Expected a name, a value or a list of those, not a {type(given).__name__} with rows and columns."
+        )
     return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
 
 

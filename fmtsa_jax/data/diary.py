@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns, expressions, joining, plausibility, preparation, reading, wide
 from fmtsa_jax.data.building import Rules, build
 from fmtsa_jax.data.description import Description, item_notes
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
 from fmtsa_jax.data.stamps import Calendar
-from fmtsa_jax.errors import InputError, require_choice, require_switch
+from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.text import Aside, Dominated, Summary, count
 
 
+@checked
 class Diary:
     """Repeated answers of one or more people, on an even grid of occasions. Its methods return new diaries.
 
@@ -161,7 +163,6 @@ class Diary:
         self, gridded: Gridded, notes: Sequence[str], check_codes: bool, spoilt: Mapping[str, str] | None = None
     ) -> None:
         self._table, self.grid, self._roles = gridded, gridded.grid, gridded.roles
-        require_switch("check_codes", check_codes)
         self.notes, self._check_codes = tuple(notes), check_codes
         # Why an aggregated column is unusable. It is said only if the column is used.
         self._spoilt = dict(spoilt or {})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import cells, columns
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.text import Aside, count
@@ -16,6 +17,7 @@ SAMPLE_ROWS = 100
 ROW_NAMES = "row_names"
 
 
+@checked
 @dataclass(frozen=True)
 class FileOptions:
     """`wanted` holds the columns that the table must have. The rest are `Diary`'s arguments."""
@@ -35,9 +37,6 @@ class FileOptions:
         object.__setattr__(self, "skip_rows", columns.as_list(self.skip_rows))
         for row in self.skip_rows:
             require_count("skip_rows", row, 0, 10**12)
-        for name in ("separator", "encoding", "sheet", "table"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise InputError(f"{name}={value!r} must be text.")
         if self.names is not None:
             object.__setattr__(self, "names", list(map(str, columns.as_list(self.names))))
         if self.decimal is not None:

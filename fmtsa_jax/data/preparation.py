@@ -48,6 +48,8 @@ def without_codes(
     table, emptied = table.copy(deep=False), 0
     for position, (name, column) in enumerate(table.items()):
         codes = pd.Series(columns.as_list(by_column.get(name)), dtype=object)
+        if codes.map(pd.api.types.is_list_like).any():
+            raise InputError("missing= takes a list of codes, or a dict of such lists by column.")
         if codes.empty or pd.api.types.is_datetime64_any_dtype(column):
             continue
         coded = np.isin(columns.try_numbers(column), columns.try_numbers(codes.astype("str")))

@@ -31,9 +31,7 @@ class _Rows:
         return columns.numbers(self.column(name))
 
 
-def kept(table: pd.DataFrame, where: Any, decimal: cells.Decimal, roles: Roles, notes: list[str]) -> pd.DataFrame:
-    if not isinstance(where, str):
-        raise InputError("where= takes a formula in quotes, such as \"form == 'beep'\".")
+def kept(table: pd.DataFrame, where: str, decimal: cells.Decimal, roles: Roles, notes: list[str]) -> pd.DataFrame:
     chosen = np.broadcast_to(np.nan_to_num(expressions.evaluate(where, _Rows(table))) != 0, len(table))
     if not chosen.any():
         raise InputError(f"No row has {where.strip()}.")
@@ -41,10 +39,10 @@ def kept(table: pd.DataFrame, where: Any, decimal: cells.Decimal, roles: Roles, 
     return cells.cleaned(table[chosen], decimal, roles.person)
 
 
-def recoded(table: pd.DataFrame, labels: Any, decimal: cells.Decimal, roles: Roles, notes: list[str]) -> pd.DataFrame:
+def recoded(
+    table: pd.DataFrame, labels: Mapping[Any, Any], decimal: cells.Decimal, roles: Roles, notes: list[str]
+) -> pd.DataFrame:
     """`labels` has each column's numbers by label, or its labels in order; or numbers by label for all columns."""
-    if not isinstance(labels, Mapping):
-        raise InputError("labels= takes a dict, such as {'calm': {'Not at all': 1, 'Very much': 5}}.")
     shared = {label: value for label, value in labels.items() if not pd.api.types.is_list_like(value)}
     texts = [name for name, column in table.items() if not columns.is_numeric(column) and name != roles.person]
     by_column = dict.fromkeys(texts if shared else (), shared)

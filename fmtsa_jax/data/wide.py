@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, suggestion
+from fmtsa_jax.errors import InputError, require_count, suggestion
 
 WAVE = "wave"
 Variables = Sequence[str] | Mapping[str, Sequence[str] | Mapping[int, str]]
@@ -17,7 +17,7 @@ def lengthen(table: pd.DataFrame, variables: Variables) -> tuple[pd.DataFrame, l
     """The long table with a `wave` column, and the names of the columns that have no wave."""
     if isinstance(variables, Mapping):
         waves = {
-            name: dict(given if isinstance(given, Mapping) else enumerate(given, 1))
+            name: dict(given if isinstance(given, Mapping) else enumerate(columns.as_list(given), 1))
             for name, given in variables.items()
         }
         waves = {
@@ -29,6 +29,8 @@ def lengthen(table: pd.DataFrame, variables: Variables) -> tuple[pd.DataFrame, l
     used = {name for given in waves.values() for name in given.values()}
     if not used:
         raise InputError("Name at least one variable.")
+    for wave in (wave for given in waves.values() for wave in given):
+        require_count("wave", wave, -(10**9), 10**9)
     steady = [name for name in table.columns if name not in used]
     if taken := {*map(columns.fold, steady)} & {WAVE, *map(columns.fold, waves)}:
         raise InputError(f"The table already has a column {taken.pop()!r} without a wave number. Rename it.")

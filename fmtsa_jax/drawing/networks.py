@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
+from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.results import Fit
@@ -40,7 +41,9 @@ def chosen_scenarios(
 ) -> dict[str, np.ndarray]:
     if at is None:
         found = scenarios.typical(moderator, people)
-    elif chosen := [at] if isinstance(at, Mapping) else list(at):
+    elif (chosen := [at] if isinstance(at, Mapping) else columns.as_list(at)) and all(
+        isinstance(values, Mapping) for values in chosen
+    ):
         covariates = list(map(scenarios.at, chosen))
         names = (", ".join(title(*pair) for pair in values.items()) or "at the means" for values in chosen)
         found = dict(zip(names, covariates, strict=True))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fmtsa_jax.estimation.memory import Allowance, require_room
+
 
 class Budget(NamedTuple):
     """Limits that keep memory independent of the number of people.
@@ -36,6 +38,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 _compiling, _choosing = threading.Lock(), threading.Lock()
+_working = Allowance(10**9)
 _busy: Counter[Any] = Counter()
 
 
@@ -85,11 +88,12 @@ def call(function: Callable[..., Any], static: tuple[Any, ...], *arrays: Any) ->
     try:
         with jax.enable_x64(True):
             with _compiling:  # or every thread would compile its own copy
-                compiled = _compile(
+                compiled, need = _compile(
                     function, static, tree, tuple((array.shape, array.dtype) for array in leaves), device
                 )
             placed = [array.on(device) if isinstance(array, Resident) else array for array in leaves]
-            return jax.tree.map(np.asarray, compiled(*jax.tree.unflatten(tree, placed)))
+            with _working.holding(need):
+                return jax.tree.map(np.asarray, compiled(*jax.tree.unflatten(tree, placed)))
     finally:
         with _choosing:
             _busy[device] -= 1
@@ -103,6 +107,10 @@ def _compile(
     arguments = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes])
     lowered = jax.jit(partial(function, *static)).lower(*arguments)
     try:
-        return lowered.compile(_CPU_OPTIONS if on_cpu() else None)
+        compiled = lowered.compile(_CPU_OPTIONS if on_cpu() else None)
     except jax.errors.JaxRuntimeError:  # XLA's tuning options are not a stable interface
-        return lowered.compile()
+        compiled = lowered.compile()
+    # A GPU's memory is its own, and JAX manages it.
+    need = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0) * on_cpu()
+    require_room(need)
+    return compiled, need

@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 from fmtsa_jax.engine import segments, tiles
 from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation.memory import require_room
 from fmtsa_jax.estimation.series import Ragged, Series
 
 _NARROW_TILE = 8
@@ -31,10 +32,18 @@ class Likelihood:
 
         self._longest = device.round_up(pieces.length.max(initial=1), 2 * segments.SEGMENT_ROWS)
         self._lanes = device.round_up(self._people.counts.max(), budget.lanes)
-        tape_per_lane = 8 * self._longest * (dynamics.states * (dynamics.states + 1) + channels)
-        widest = min(budget.tile_cells // min(max(2, dynamics.states), 8), budget.tape_bytes // tape_per_lane)
+        tape_per_step = 8 * (dynamics.states * (dynamics.states + 1) + channels)
+        widest = min(
+            budget.tile_cells // min(max(2, dynamics.states), 8), budget.tape_bytes // (tape_per_step * self._longest)
+        )
         few = len(owner) <= _NARROW_TILE
         self._width = _NARROW_TILE if few else device.round_up(widest // 2 + 1, _NARROW_TILE, 2)
+        if widest < _NARROW_TILE:  # the tape is then most of the memory, and worth a compilation of its own
+            self._width, self._longest = (
+                device.round_up(widest // 2 + 1, 1, 2),
+                -(-int(pieces.length.max()) // 256) * 256,
+            )
+            require_room(tape_per_step * self._longest)
 
     def __call__(
         self, points: Float[np.ndarray, "point parameter"], people: Int[np.ndarray, "point"]

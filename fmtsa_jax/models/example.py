@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import require_count
 from fmtsa_jax.models.moderated_var.model import ModeratedVAR
@@ -24,6 +25,7 @@ TRUE_VALUES = {
 }
 
 
+@checked
 def example_diary(people: int = 12, days: int = 120, seed: int = 0) -> Diary:
     """Five beeps a day, of which 80% are answered, with the columns `cheerful`, `down`, `alone` and `sleep`.
 
@@ -32,6 +34,7 @@ def example_diary(people: int = 12, days: int = 120, seed: int = 0) -> Diary:
     """
     require_count("people", people, 1, 100_000)
     require_count("days", days, 1, 10_000)
+    require_count("seed", seed, 0, 2**63)
     design = pd.MultiIndex.from_product(
         [range(1, people + 1), range(1, days + 1), range(1, 6)], names=["person", "day", "beep"]
     ).to_frame(index=False)

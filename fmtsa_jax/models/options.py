@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, require_switch
+from fmtsa_jax.errors import InputError
 from fmtsa_jax.models.naming import BLOCKS, as_lists, as_names
 
 _NEED_MODERATORS = ("moderate", "center", "fill")
@@ -37,8 +37,6 @@ class ModeratedOptions:
         named = pd.Index([columns.fold(name) for name in (*self.variables, *self.moderators)])
         if named.has_duplicates:
             raise InputError(f"{named[named.duplicated()][0]!r} is named twice among the variables and moderators.")
-        for name in ("center", "measurement_error", "residual_ar"):
-            require_switch(name, getattr(self, name, False))
         if not self.moderators and (unused := [name for name in _NEED_MODERATORS if self._is_given(name)]):
             raise InputError(f"{unused[0]}= needs moderators=.")
         if isinstance(self.fill, Mapping):

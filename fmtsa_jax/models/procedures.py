@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.data import Diary
+from fmtsa_jax.arguments import checked
+from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import penalised
 from fmtsa_jax.estimation.calibration import running
@@ -20,6 +21,7 @@ from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.results import Fit, fitting, tables
 
 
+@checked
 def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, progress: bool = True) -> Fit:
     """Chooses each person's moderation effects along a lasso path, by the extended BIC and calibrated tests.
 
@@ -44,6 +46,7 @@ def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, p
     return fitting.announced(Fit(bound, sample.noting(note), refitted.estimates, False, selection=selection))
 
 
+@checked
 def fill_sensitivity(
     model: ModeratedVAR, diary: Diary, rules: Sequence[Any] | None = None, **options: Any
 ) -> pd.DataFrame:
@@ -52,11 +55,11 @@ def fill_sensitivity(
     The default rules are all that apply, and each level of a lone moderator that is not continuous.
     `options` go to `fit`.
     """
-    moderators = model.bind(diary)[1].moderators
+    moderators = _require_model(model).bind(diary)[1].moderators
     if rules is None:
         rules = ["expected", "previous", *["day"] * (diary.grid.day is not None), "multiple"]
         rules += moderators[0].levels if len(moderators) == 1 else ()
-    if not moderators or not rules:
+    if not moderators or not (rules := columns.as_list(rules)):
         raise InputError("A sensitivity table needs a moderator and a fill rule.")
     slopes = [
         replace(model, fill=rule).fit(diary, **options).tidy().dropna(subset="moderator").loc[:, :"p"] for rule in rules
@@ -67,6 +70,7 @@ def fill_sensitivity(
     return pd.concat(slopes).sort_index(kind="stable").reset_index(drop=True)
 
 
+@checked
 def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, progress: bool = True) -> pd.DataFrame:
     """One-step errors on each person's last answers, of models fitted to the earlier ones.
 
@@ -114,9 +118,13 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _single_fill(model: SeriesModel) -> SeriesModel:
+def _require_model(model: SeriesModel) -> SeriesModel:
     if not isinstance(model, SeriesModel):
         raise InputError(f"Expected a model, such as fm.ModeratedVAR(...), not a {type(model).__name__}.")
-    if model.imputed():
+    return model
+
+
+def _single_fill(model: SeriesModel) -> SeriesModel:
+    if _require_model(model).imputed():
         raise InputError("This analysis needs one value per occasion. Use another rule than fill='multiple'.")
     return model

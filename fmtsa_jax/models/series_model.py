@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import encode
 from fmtsa_jax.errors import InputError, require_choice, require_count
@@ -17,6 +18,7 @@ from fmtsa_jax.results import Fit, fitting, pool
 from fmtsa_jax.results.sample import Sample, require_diary
 
 
+@checked
 class SeriesModel(ModeratedOptions, ABC):
     def fit(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.models.naming import as_names
@@ -18,6 +19,7 @@ from fmtsa_jax.results.multilevel import summarised
 _CELLS = 2**20
 
 
+@checked
 def centrality(
     fit_or_weights: Any,
     kind: str = "temporal",
@@ -77,6 +79,7 @@ def centrality(
     return table.assign(scale=f"{'normalised' if normalise else 'raw'} centrality of {found.scale}")
 
 
+@checked
 def centrality_ranks(
     fit: Any, measure: str = "out_strength", *, person: Any = None, draws: int = 1000, seed: int = 0, **options: Any
 ) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from fmtsa_jax import results
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import per_person
 from fmtsa_jax.errors import InputError, require_count
@@ -65,6 +66,7 @@ class GroupComparison:
         return self.summary()._repr_html_()
 
 
+@checked
 def compare_groups(
     model: Any,
     diary: Diary,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.series import Ragged
@@ -17,6 +18,7 @@ _CRITICAL, _TAILS = (0.347, 0.463, 0.574, 0.739), (0.10, 0.05, 0.025, 0.01)
 _LEAST_ANSWERS = 10
 
 
+@checked
 def stationarity(diary: Diary, variables: Sequence[str]) -> pd.DataFrame:
     """The KPSS test of a constant level, per person and variable, on the answers in their order.
 

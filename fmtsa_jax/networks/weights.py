@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_extra
 from fmtsa_jax.networks.sources import Source, source
 from fmtsa_jax.results import tables
 
 
+@checked
 def network(fit: Any, kind: str = "temporal", *, person: Any = None, **options: Any) -> pd.DataFrame:
     """One weight matrix, with the edge from its row to its column.
 
@@ -21,6 +23,7 @@ def network(fit: Any, kind: str = "temporal", *, person: Any = None, **options: 
     return _matrix(source(fit, {"kind": kind, **options}), person)
 
 
+@checked
 def edges(fit: Any, kind: str = "temporal", *, person: Any = None, **options: Any) -> pd.DataFrame:
     """Everyone's networks, with a row per edge: `person`, `from`, `to`, `weight`. An undirected edge stands once."""
     found = source(fit, {"kind": kind, **options})
@@ -32,6 +35,7 @@ def edges(fit: Any, kind: str = "temporal", *, person: Any = None, **options: An
     return pd.DataFrame({"person": people, **ends, "weight": weights, "scale": found.scale})
 
 
+@checked
 def graph(fit: Any, kind: str = "temporal", *, person: Any = None, **options: Any) -> Any:
     """The same network as `network`, as a networkx `DiGraph` or `Graph` whose edges have a `weight`."""
     require_extra("networks", "networkx", "A graph")

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.drawing.shapes import BLUE, ORANGE
 from fmtsa_jax.errors import InputError
@@ -20,6 +21,7 @@ from fmtsa_jax.text import count
 _LEVEL = 0.95
 
 
+@checked
 @styled
 def coefficient_paths(
     fit: CausalFit,
@@ -52,6 +54,7 @@ def coefficient_paths(
     return axes
 
 
+@checked
 @styled
 def effect_over_time(
     fit: CausalFit,
@@ -94,6 +97,7 @@ def effect_over_time(
     return panel
 
 
+@checked
 @styled
 def impulse_impact(
     fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any
@@ -102,6 +106,7 @@ def impulse_impact(
     return _responses(fit, exposure, {"": "impulse"}, person, ax, f"One exposure to {exposure}", options)
 
 
+@checked
 @styled
 def step_response(fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any) -> Axes:
     """What a lasting exposure does, and when it reaches 80% and 95% of its largest effect."""
@@ -125,6 +130,7 @@ def step_response(fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes
     return panel
 
 
+@checked
 @styled
 def general_response(
     fit: CausalFit,
@@ -143,6 +149,7 @@ def general_response(
     return panel
 
 
+@checked
 @styled
 def positivity(fit: CausalFit, exposure: str, *, person: Any = None, longest: int = 10, ax: Axes | None = None) -> Axes:
     """The share of the possible exposure patterns that the series contains, by their length."""

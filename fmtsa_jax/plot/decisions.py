@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax import networks
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing.networks import Network, Row, edge_legend
 from fmtsa_jax.drawing.shapes import BLUE
 from fmtsa_jax.errors import InputError
@@ -19,6 +20,7 @@ from fmtsa_jax.plot.networks import grid
 from fmtsa_jax.plot.style import COLOURS, GREY, styled
 
 
+@checked
 @styled
 def centrality(
     fit_or_weights: Any,
@@ -54,6 +56,7 @@ def centrality(
     return axes[0]
 
 
+@checked
 @styled
 def groups(comparison: networks.GroupComparison) -> np.ndarray:
     """Each group's temporal network, and the edges in which they differ."""
@@ -71,6 +74,7 @@ def groups(comparison: networks.GroupComparison) -> np.ndarray:
     return grid(comparison.nodes, [row], edge_legend(rule, size).replace("standardised size", "size"))[0]
 
 
+@checked
 @styled
 def roc(fit: networks.OutcomeFit) -> np.ndarray:
     """Cross-validated ROC curves, with the in-sample one for contrast; and the calibration."""

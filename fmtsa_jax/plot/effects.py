@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing.shapes import BLUE, ORANGE
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.models.naming import Names
 from fmtsa_jax.plot.style import GREY, chosen_people, fitted_person, styled, whose
 from fmtsa_jax.results import Fit
+from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.results.multilevel import MultilevelFit
 
 _MOST_NAMED_PEOPLE = 40
 _ROWS_PER_PANEL = 40
 
 
+@checked
 @styled
 def coefficients(
     fit: Fit | MultilevelFit,
@@ -40,7 +43,7 @@ def coefficients(
         )
         caption = "The population" if who is None else f"Person {fit.sample.people[who]}, shrunken"
     else:
-        people, labels = chosen_people(fit, person, several=fit.pooled), fit.model.table.labels
+        people, labels = chosen_people(fit, person, several=require_fit(fit).pooled), fit.model.table.labels
         standardised, caption = standardised is not False and bool(fit.model.nodes), whose(fit, people)
         table = pd.DataFrame(
             {name: values[people[0]] for name, values in fit.parameters(standardised, level=level, **intervals).items()}
@@ -80,6 +83,7 @@ def coefficients(
     return axes
 
 
+@checked
 @styled
 def effect(
     fit: Fit | MultilevelFit,

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, PathPatch, Polygon
 from matplotlib.path import Path
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.drawing.multilevel import MultilevelNetworks
 from fmtsa_jax.drawing.networks import Networks, Row
@@ -21,6 +22,7 @@ _POINTS_PER_INCH = 72
 _LINE = 12
 
 
+@checked
 @styled
 def network(
     fit: Fit | MultilevelFit,

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.drawing.shapes import BLUE
 from fmtsa_jax.errors import require_count
@@ -19,6 +20,7 @@ from fmtsa_jax.results.scenarios import title
 _MARKERS = "o^sDv"
 
 
+@checked
 @styled
 def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.ndarray:
     """Each variable over time, coloured by a moderator (by default the first). Grey crosses mark its unknown values."""
@@ -60,6 +62,7 @@ def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.
     return axes[:, 0]
 
 
+@checked
 @styled
 def residuals(fit: Fit, person: Any = None, *, lags: int = 10) -> np.ndarray:
     """Each variable's standardised one-step residuals: over time, by autocorrelation and in a normal Q-Q plot."""

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing.shapes import BLUE, INK, ORANGE, PAPER
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.plot.style import styled
@@ -17,6 +18,7 @@ MOST_WAVES, MOST_NUMBERED = 6, 4
 _RADIUS = 15  # in points
 
 
+@checked
 @styled
 def paths(fit: PanelFit, *, group: Any = None, start: int | None = None, level: float = 0.95) -> Axes:
     """The standardised within-person paths over six waves from `start`, and the random intercepts' correlations."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.plot.style import COLOURS, styled
 from fmtsa_jax.studies import Power, StudyResults
@@ -17,6 +18,7 @@ _MARKERS = "os^Dv<>"
 _MOST_PANELS = 12
 
 
+@checked
 @styled
 def study(
     results: StudyResults,
@@ -80,6 +82,7 @@ def study(
     return axes
 
 
+@checked
 @styled
 def power(result: Power, ax: Axes | None = None) -> Axes:
     """Across the first size that was varied, with a line for each level of the others."""

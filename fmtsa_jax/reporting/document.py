@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.models import CausalFit
@@ -27,6 +28,7 @@ _HEAD = re.compile(
 )
 
 
+@checked
 def report(
     fit: Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit | GroupComparison,
     path: str | os.PathLike[str],

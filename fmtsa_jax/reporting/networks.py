@@ -13,6 +13,7 @@ from fmtsa_jax.reporting import sentences
 from fmtsa_jax.reporting.tables import Table
 from fmtsa_jax.results import Fit, summary
 from fmtsa_jax.results.findings import Findings
+from fmtsa_jax.results.inference import Method
 from fmtsa_jax.text import count, number, p_value
 
 MOST_PEOPLE = 250
@@ -27,7 +28,7 @@ class NetworkPage:
     def __init__(self, fit: Fit, people: Sequence[Any] | None, intervals: dict[str, Any]) -> None:
         sample, table = fit.sample, fit.model.table
         self.fit, self.fitted, self.level = fit, fit.estimates.fitted, intervals.get("level", 0.95)
-        self.intervals, ci = intervals, intervals.get("ci") or fit.default_ci
+        self.intervals, ci = intervals, Method.of(intervals, fit.default_ci).ci
         self.title = "Moderated networks" if tuple(fit.model.nodes) == fit.model.variables else "Latent dynamics"
         self.single = fit.pooled or len(sample.people) == 1
         listed = range(min(MOST_PEOPLE, len(sample.people))) if people is None else sample.indices(people)

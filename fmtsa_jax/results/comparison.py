@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation.calibration import running
 from fmtsa_jax.estimation.parameters import ParameterTable
@@ -16,6 +17,7 @@ from fmtsa_jax.results.fit import Fit, criteria, require_fit
 from fmtsa_jax.results.panel import PanelFit
 
 
+@checked
 def compare(*fits: Fit | PanelFit, method: str | None = None, **named: Fit | PanelFit) -> pd.DataFrame:
     """A row per person and model: AIC, BIC, their distance from the person's best, and a test.
 

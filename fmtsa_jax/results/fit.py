@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import rubin
 from fmtsa_jax.estimation.draws import person_seeds
@@ -34,6 +35,7 @@ class Imputation(NamedTuple):
     series: Series | None
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A fitted model. Where a person's fit failed, their numbers are missing and `glance` says why.

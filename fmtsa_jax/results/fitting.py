@@ -1,13 +1,12 @@
 """Runs the estimation layer on a sample, and wraps what it returns."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.errors import FitWarning, listing
+from fmtsa_jax.errors import FitWarning, listing, warn
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.imputation import affected, impute
@@ -48,7 +47,7 @@ def announced(fit: Fit) -> Fit:
     """Gives the one warning about all that failed, pointing at the line that called the caller."""
     if (fit.estimates.status == CONVERGED).all() and (short := fit.calibrated.shortages(joint=False)):
         who = f"{len(short):,} of {len(fit.sample.people):,} people: " * (len(fit.sample.people) > 1 and not fit.pooled)
-        warnings.warn(f"{who}{next(iter(short.values()))}", UserWarning, stacklevel=3)
+        warn(f"{who}{next(iter(short.values()))}")
     elif (fit.estimates.status != CONVERGED).any():
         fits = fit.glance()
         failed = fits[fits["status"] != CONVERGED]
@@ -60,7 +59,7 @@ def announced(fit: Fit) -> Fit:
                 f"{len(failed):,} of {len(fit.sample.people):,} people did not converge ({listing(failed['person'])}); "
                 f"fit.glance() has each reason. Person {first['person']}: {first['message']}"
             )
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message, FitWarning)
     return fit
 
 

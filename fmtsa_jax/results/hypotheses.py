@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation import restrictions, rubin, wald
@@ -50,6 +51,7 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
     return table.assign(method=method)[["person", "moderator", "block", "method", *numbers]]
 
 
+@checked
 def adjust(table: pd.DataFrame, method: str = "holm", by: str | Sequence[str] | None = None) -> pd.DataFrame:
     """Adds `p_adjusted` to a table with a `p` column. Its rows are one family of tests, or one for each value of `by`.
 

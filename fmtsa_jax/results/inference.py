@@ -1,12 +1,11 @@
 """Estimates with their uncertainty, by the method that the user names, for parameters and functions of them."""
 
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count
+from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count, warn
 from fmtsa_jax.estimation import bootstrap, rubin, sandwich, wald
 from fmtsa_jax.estimation.delta import with_errors
 from fmtsa_jax.estimation.model import Quantities
@@ -29,11 +28,12 @@ class Method(NamedTuple):
     def of(cls, intervals: dict[str, Any], default: str = "wald") -> "Method":
         if unknown := set(intervals) - set(cls._fields):
             raise InputError(f"There is no argument {unknown.pop()}=; intervals take {', '.join(cls._fields)}.")
-        return cls(**intervals)._replace(ci=intervals.get("ci") or default)
+        return cls(**intervals)._replace(ci=default if intervals.get("ci") is None else intervals["ci"])
 
     def check(self, imputed: bool, selected: bool, series: bool = False) -> None:
         """Only fits of single `series` have calibrated intervals."""
         require_choice("ci", self.ci, ["calibrated"] * series + ["wald", "profile", "sandwich", "bootstrap"])
+        require_count("seed", self.seed, 0, 2**63)
         require_count("draws", self.draws, 20, 100_000)
         wald.critical_value(self.level)
         if self.ci not in ("wald", "calibrated") and selected:
@@ -86,11 +86,10 @@ def _bootstrap(
     seeds = fit.seeds(method.seed)
     result = bootstrap.bootstrap(fit.versions()[0], quantities, method.level, method.draws, seeds, progress=True)
     if result.failed:
-        warnings.warn(
+        warn(
             f"{result.failed:,} of {result.attempted:,} bootstrap fits did not converge and were left out. "
             f"Where fewer than {bootstrap.LEAST_SHARE:.0%} remain, the interval is missing.",
             FitWarning,
-            stacklevel=6,
         )
     error, lower, upper = (np.where(undefined, np.nan, part) for part in result[:3])
     return error, {"lower": lower, "upper": upper}

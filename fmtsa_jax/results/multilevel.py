@@ -1,6 +1,5 @@
 """What the fits of all multilevel models share: a population, and shrunken estimates for each person."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import FitWarning, InputError, listing
+from fmtsa_jax.errors import FitWarning, InputError, listing, warn
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.model import BOUNDARY, CONVERGED, Failure
 from fmtsa_jax.estimation.parameters import Label
@@ -71,6 +71,7 @@ class Outcome(NamedTuple):
     scored: bool = False
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class MultilevelFit(ABC):
     """Rows about the population have no person. Those who were left out have missing numbers; `glance` says why."""
@@ -118,11 +119,10 @@ class MultilevelFit(ABC):
         for item, person in np.argwhere(
             (np.hypot(answers.mean - centre, answers.sd) > _FAR * scale) & np.isfinite(answers.low)
         )[:1]:
-            warnings.warn(
+            warn(
                 f"Person {found.sample.people[person]}'s {found.sample.variables[item]!r} lies far outside the "
                 "population's answers, so their estimates may mean nothing. Check that it is on the same scale.",
                 FitWarning,
-                stacklevel=2,
             )
         return found.announced(population=False)
 
@@ -187,7 +187,7 @@ class MultilevelFit(ABC):
         return self.scenarios.at(values)[:, 0]
 
     def method(self, intervals: dict[str, Any]) -> Method:
-        if intervals.get("ci") not in (None, "wald"):
+        if str(intervals.get("ci")) not in ("None", "wald"):
             raise InputError("A multilevel fit has one kind of interval, so leave out ci=.")
         (method := Method.of(intervals)).check(imputed=False, selected=False)
         return method
@@ -231,7 +231,7 @@ class MultilevelFit(ABC):
                 f"fit.glance() has each reason. Person {people[0]}: {next(iter(self.left_out.values())).message}"
             )
         if problems:
-            warnings.warn(" ".join(problems), FitWarning, stacklevel=3)
+            warn(" ".join(problems), FitWarning)
         return self
 
     def sections(self, level: float) -> list[Block]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.draws import person_seeds
 from fmtsa_jax.estimation.estimates import Estimates
@@ -62,6 +63,7 @@ class PanelSample(NamedTuple):
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class PanelFit:
     """One model of a whole panel. Intervals take `ci`, `level`, `draws` and `seed`, as in `Fit`.

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import rubin, wald
 from fmtsa_jax.results.fit import Fit, Imputation, require_fit
 
 
+@checked
 def pool(fits: Sequence[Fit]) -> Fit:
     """One fit from those of the same model to several completed versions of a diary."""
-    if len(fits) < 2:
+    if not isinstance(fits, Sequence) or len(fits) < 2:
         raise InputError("Pooling needs at least two imputations.")
     first, *others = map(require_fit, fits)
     if any(fit.imputations or fit.selection is not None for fit in fits):
@@ -32,6 +34,7 @@ def pool(fits: Sequence[Fit]) -> Fit:
     )
 
 
+@checked
 def pool_estimates(
     estimates: Any, covariances: Any, *, df_complete: float | None = None, level: float = 0.95
 ) -> pd.DataFrame:
@@ -50,6 +53,7 @@ def pool_estimates(
     return pd.DataFrame({"term": pd.DataFrame(estimates).columns, **numbers, "df": df, "riv": riv, "fmi": fmi})
 
 
+@checked
 def pool_test(estimates: Any, covariances: Any, *, df_complete: float | None = None) -> pd.Series:
     """The D1 test of all these terms being zero. The statistic is an F."""
     return pd.Series(
@@ -61,7 +65,10 @@ def pool_test(estimates: Any, covariances: Any, *, df_complete: float | None = N
 
 
 def _arrays(estimates: Any, covariances: Any) -> tuple[np.ndarray, np.ndarray]:
-    values, cov = np.asarray(estimates, float), np.asarray(covariances, float)
+    try:
+        values, cov = np.asarray(estimates, float), np.asarray(covariances, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The estimates and their covariances must be arrays of numbers ({error}).") from error
     if values.ndim != 2 or len(values) < 2 or cov.shape != (*values.shape, values.shape[1]):
         raise InputError(
             "Give estimates as (imputation, term) and covariances as (imputation, term, term), for two or more "

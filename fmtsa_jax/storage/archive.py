@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.models import (
     DSEM,
@@ -54,6 +55,7 @@ _MODELS = {
 AnyFit = Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit
 
 
+@checked
 def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Path:
     """Writes a fit that `load` restores whole.
 

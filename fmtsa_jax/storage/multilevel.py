@@ -9,7 +9,7 @@ import numpy as np
 from fmtsa_jax.estimation.mixed.population import Population, Shrunken
 from fmtsa_jax.estimation.mixed.posterior import Chains
 from fmtsa_jax.estimation.mixed.regressions import Regressions
-from fmtsa_jax.estimation.model import Failure
+from fmtsa_jax.estimation.model import BOUNDARY, CONVERGED, Failure
 from fmtsa_jax.models import DSEM, DSEMFit, MultilevelVAR, MultilevelVARFit
 from fmtsa_jax.models.multilevel.dsem import bound
 from fmtsa_jax.models.multilevel.dsem.fitting import DsemEstimates, Settings
@@ -71,9 +71,8 @@ def put_together(
         )
     else:
         fit = MultilevelVARFit(options, *shared, arrays.record("estimates", Stages, _RECORDS))
-    if list(map(list, fit.model.population_labels)) != manifest["rows"] or bool(fit.estimates) == (
-        outcome.loglik is None
-    ):
+    lost = fit.estimates is None and outcome.status in (CONVERGED, BOUNDARY)
+    if list(map(list, fit.model.population_labels)) != manifest["rows"] or lost:
         raise ValueError("its parameters are not those of its model")
     fit.tidy()  # fails if the arrays do not fit together
     return fit

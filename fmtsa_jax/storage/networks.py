@@ -1,12 +1,12 @@
 """A network fit as plain data and arrays, and back. These names are the format: change them only with a migration."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fmtsa_jax.errors import warn
 from fmtsa_jax.estimation.calibration.errors import Errors
 from fmtsa_jax.estimation.calibration.running import Calibration
 from fmtsa_jax.estimation.calibration.slopes import Tests
@@ -56,7 +56,7 @@ def put_together(manifest: Mapping[str, Any], arrays: Arrays, sample: Sample, op
     selection = arrays.within("selection", _SELECTION)
     kept = arrays.record("calibrated", Kept, {"calibration": Calibration, "errors": Errors, "tests": Tests})
     if kept is None and not sample.has_data:
-        warnings.warn(TEXTBOOK, stacklevel=4)
+        warn(TEXTBOOK)
     return Fit(
         model,
         sample,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.grid import Grid
 from fmtsa_jax.data.gridded import Gridded, Roles
@@ -20,6 +21,7 @@ MOST_ROWS = 5_000_000
 _PROCESS = {"chance": None, "mean": 0.0, "sd": 1.0, "persistence": 0.0, "per": "occasion"}
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Design:
     """One replication's data. Give either `days` of `beeps`, or evenly spaced `occasions`, such as waves.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.studies import generating, pilots
 from fmtsa_jax.studies.design import MOST_ROWS, Design
@@ -53,6 +54,7 @@ class Power:
         return self.summary()._repr_html_()
 
 
+@checked
 def power(
     model_or_pilot: Any,
     parameter: str,
@@ -85,6 +87,8 @@ def power(
     )
     if design is None and model is model_or_pilot:
         raise InputError("Without a pilot fit, give parameters= and design=.")
+    if not isinstance(design, Design | None):
+        raise InputError(f"design= takes an fm.Design, not a {type(design).__name__}.")
     if not 0 < target < 1:
         raise InputError(f"target={target!r} must lie between 0 and 1.")
     base, given = design or pilots.design(model_or_pilot), dict(parameters or {})

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, require_choice, require_count, require_path
+from fmtsa_jax.errors import InputError, require_choice, require_count, require_path, warn
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.progress import show_progress
 from fmtsa_jax.models import RICLPM, LaggedMLM
@@ -32,6 +32,7 @@ _PANEL_ROWS, _SERIES_ROWS, _MOST_IN_BATCH, _ONE_BY_ONE = 2**19, 2**17, 500, 10
 _DESIGN_FIELDS = {field.name for field in fields(Design)} - {"moderators"}
 
 
+@checked
 @dataclass(frozen=True)
 class Study:
     """Draws data from `model` under each condition, and fits them with each estimator.
@@ -91,12 +92,14 @@ class Study:
         Args:
             out: A folder that gets the results as they come. Running the same study into it again resumes it.
         """
+        if client is not None and not hasattr(client, "submit"):
+            raise InputError(f"client= takes a Dask Client, not a {type(client).__name__}.")
         out = None if out is None else require_path("out", out)
         conditions, estimators = self._conditions(), dict(self.estimators or {})
         tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()))
         calibrated = self.ci == "calibrated" and any(isinstance(one, SeriesModel) for one in estimators.values())
         if out is not None and (begun := self._in_format_1()) and Folder.holds(Path(out), 1, begun._identity(tiles)):
-            warnings.warn(f"{out} was begun with ci='wald' and fill='expected', which this run keeps.", stacklevel=2)
+            warn(f"{out} was begun with ci='wald' and fill='expected', which this run keeps.")
             return begun.run(out, client=client, progress=progress)
         folder = None if out is None else Folder(Path(out), self._identity(tiles), calibrated)
         done = {

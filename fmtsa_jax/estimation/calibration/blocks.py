@@ -82,14 +82,14 @@ def block_sums(
         lost = np.zeros(1) if cov is None else _spent(rows[_padded(totals), :, 1:-1], cov[owners])
         return blocks, stacked.mT @ stacked, owners, lost
 
-    products, spent = np.zeros((len(people) * MOST_BLOCKS, size + 2, size + 2)), np.zeros((len(people), size))
-    for blocks, own, owners, lost in design.map(summed, points, people):
-        products[blocks] += own
+    information, spent = np.zeros((len(people) * MOST_BLOCKS, size, size)), np.zeros((len(people), size))
+    edges = np.zeros((len(information), 2, size + 2))
+    for blocks, products, owners, lost in design.map(summed, points, people):
+        information[blocks] += products[:, 1:-1, 1:-1]
+        edges[blocks] += products[:, [0, -1]]
         spent[owners] += lost
-    products = products.reshape(len(people), MOST_BLOCKS, size + 2, size + 2)
-    return Sums(
-        Blocks(products[..., 0, 1:-1].copy(), products[..., 1:-1, 1:-1].copy()), spent, products[:, :, -1].sum(1)
-    )
+    information, edges = (sums.reshape(len(people), MOST_BLOCKS, *sums.shape[1:]) for sums in (information, edges))
+    return Sums(Blocks(edges[:, :, 0, 1:-1].copy(), information), spent, edges[:, :, 1].sum(1))
 
 
 def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, "person"]) -> np.ndarray:

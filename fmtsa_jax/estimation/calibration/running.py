@@ -9,14 +9,17 @@ from jaxtyping import Bool, Float, Int
 
 from fmtsa_jax.estimation.calibration import flips, slopes
 from fmtsa_jax.estimation.calibration.anchors import MATRICES, Anchors
+from fmtsa_jax.estimation.calibration.blocks import MOST_BLOCKS
 from fmtsa_jax.estimation.calibration.detrending import Clock, detrended
 from fmtsa_jax.estimation.calibration.errors import Errors, jackknife
 from fmtsa_jax.estimation.calibration.slopes import Tests
+from fmtsa_jax.estimation.memory import Allowance
 from fmtsa_jax.estimation.parameters import Constraints
 from fmtsa_jax.estimation.refitting import Copies, Fitted
 from fmtsa_jax.estimation.series import Series
 
 LEAST_OCCASIONS, LEAST_ANSWERS_PER_PARAMETER, LEAST_PEOPLE = 20, 2, 3
+_sums = Allowance(3 * 10**9)
 
 
 class Calibration(NamedTuple):
@@ -121,7 +124,13 @@ def _gathered(
 ) -> list[np.ndarray]:
     """`blank` gives the results' shapes, except for the length of a last axis that only `work` knows."""
     people, found = np.flatnonzero(np.isfinite(load(job)) & wanted), [one.copy() for one in blank]
-    for copies, parts in job.fitted.map_copies(work, 1, title, people, matrices=MATRICES):
+    each = 3 * 8 * MOST_BLOCKS * len(job.fitted.model.table.leaders) ** 2
+
+    def within_memory(copies: Copies) -> list[np.ndarray]:
+        with _sums.holding(each * (1 if job.fitted.pooled else len(copies.people))):
+            return work(copies)
+
+    for copies, parts in job.fitted.map_copies(within_memory, 1, title, people, matrices=MATRICES):
         for index, part in enumerate(parts):
             if part.shape[1:] != found[index].shape[1:]:
                 found[index] = found[index].repeat(part.shape[-1], -1)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.estimation import parallel, wald
@@ -32,6 +33,7 @@ MOST_DRAW_BYTES = 4 * 10**9
 _KEPT_BYTES = 3 * 10**8
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class CausalFit:
     """Each person's coefficients over time, and the effects that follow from them.
@@ -279,6 +281,7 @@ class CausalFit:
     def draws(self, who: int, count: int, seed: int) -> Paths:
         """A single draw of NaN stands in where none can be made."""
         require_count("draws", count, 0, 100_000)
+        require_count("seed", seed, 0, 2**63)
         if 8 * count * sum(path[0].size for path in self.paths(who)) > MOST_DRAW_BYTES:
             raise InputError(
                 f"{count:,} draws of this series would take over {MOST_DRAW_BYTES / 1e9:.0f} GB. Use fewer draws=."

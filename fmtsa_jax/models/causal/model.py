@@ -1,6 +1,5 @@
 """The public `CausalModel`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -8,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.data.moderators import observe, split_lag
-from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count
+from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count, warn
 from fmtsa_jax.estimation import draws, parallel
 from fmtsa_jax.models.causal import given, imputation, summary
 from fmtsa_jax.models.causal.equations import Equation, Request, build, requests
@@ -32,6 +32,7 @@ def _plain(kinds: Any) -> Any:
     return kinds if isinstance(kinds, str) else [int(point) for point in columns.as_list(kinds)]
 
 
+@checked
 @dataclass(frozen=True)
 class CausalModel:
     """Effects of exposures on an outcome in one person's series, with coefficients that may change over time.
@@ -83,7 +84,7 @@ class CausalModel:
         """Fits every person separately. `imputations` and `seed` serve `missing="impute"`."""
         fit = self.fit_sample(self._sample(diary), imputations, seed, progress)
         if problems := list(summary.problems(fit)):
-            warnings.warn(f"{summary.outcome(fit)} {problems[0]}", FitWarning, stacklevel=2)
+            warn(f"{summary.outcome(fit)} {problems[0]}", FitWarning)
         return fit
 
     def given(self, coefficients: Any, diary: Diary) -> CausalFit:

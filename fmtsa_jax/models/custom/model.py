@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.models.custom.bound import BoundCustom
@@ -12,6 +13,7 @@ from fmtsa_jax.models.series_model import SeriesModel
 from fmtsa_jax.results.sample import Sample
 
 
+@checked
 @dataclass(frozen=True)
 class StateSpaceModel(SeriesModel):
     """Your own linear Gaussian model. Arguments that are not listed here are those of `ModeratedVAR`.

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Parameter:
     """A number or an array to estimate.

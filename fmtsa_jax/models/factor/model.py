@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.models.factor.bound import BoundFactor
@@ -12,6 +13,7 @@ from fmtsa_jax.models.series_model import SeriesModel, checked_start
 from fmtsa_jax.results.sample import Sample
 
 
+@checked
 @dataclass(frozen=True)
 class DynamicFactor(SeriesModel):
     """Items measure factors that follow a VAR: y_t = mean_t + loading f_t + error_t, f_t = lag_t f_{t-1} + e_t.

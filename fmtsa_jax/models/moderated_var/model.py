@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import require_choice, require_count
 from fmtsa_jax.models.moderated_var.bound import BoundVAR
 from fmtsa_jax.models.naming import BLOCKS, Selection
@@ -11,6 +12,7 @@ from fmtsa_jax.models.series_model import SeriesModel, checked_start
 from fmtsa_jax.results.sample import Sample
 
 
+@checked
 @dataclass(frozen=True)
 class ModeratedVAR(SeriesModel):
     """A vector autoregression whose means, lagged effects and innovation covariances change with moderators.

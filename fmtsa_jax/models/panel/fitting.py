@@ -1,6 +1,5 @@
 """Fits a panel model to data sets. Those of one structure are one batch."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import FitWarning
+from fmtsa_jax.errors import FitWarning, warn
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.model import CONVERGED
@@ -37,7 +36,7 @@ def fit_panels(options: Any, diaries: Iterable[Diary], progress: bool) -> list[P
         which = (
             "The fit" if len(fits) == 1 else f"{len(failed):,} of {len(fits):,} fits have a problem. Number {failed[0]}"
         )
-        warnings.warn(f"{which} ended with status {first.status[0]!r}. {first.message[0]}", FitWarning, stacklevel=3)
+        warn(f"{which} ended with status {first.status[0]!r}. {first.message[0]}", FitWarning)
     return [fits[number] for number in range(len(panels))]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation.estimates import Estimates
@@ -25,6 +26,7 @@ from fmtsa_jax.results import PanelFit
 KINDS = {"covariate": "", "ar1": ", with AR(1) residuals", "lagged_outcome": " and on its own"}
 
 
+@checked
 @dataclass(frozen=True)
 class LaggedMLM:
     """Regresses the outcome on the predictor's previous value, centred on the person's mean, with a random intercept.
@@ -145,6 +147,7 @@ class BoundMLM(BoundPanel):
     effects = standardised
 
 
+@checked
 def compare_cross_lagged(
     model: RICLPM | Sequence[str], diary: Diary, *, method: str = "reml", level: float = 0.95
 ) -> pd.DataFrame:

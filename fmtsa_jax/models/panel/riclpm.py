@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.models.naming import as_names
@@ -15,6 +16,7 @@ from fmtsa_jax.models.panel.fitting import fit_panels
 from fmtsa_jax.results import PanelFit
 
 
+@checked
 @dataclass(frozen=True)
 class RICLPM:
     """The random-intercept cross-lagged panel model: y_it = mean_t + b_i + w_it, w_it = lag_t w_i,t-1 + e_it.

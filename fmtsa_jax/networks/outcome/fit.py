@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import special
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, require_choice, require_count, require_extra
@@ -35,6 +36,7 @@ class Validation(NamedTuple):
     folds: Int[np.ndarray, ""]
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class OutcomeFit:
     """Every figure is cross-validated unless it says in-sample. `network` is the whole sample's multilevel fit."""

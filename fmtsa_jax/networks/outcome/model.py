@@ -24,6 +24,7 @@ from fmtsa_jax.text import count
 LEAST_PER_CLASS, MOST_PEOPLE, MOST_INTAKE = 8, 20_000, 100
 
 
+@checked
 @dataclass(frozen=True)
 class OutcomeModel:
     """Predicts a person-level outcome with two values from intake variables and from each person's temporal network.

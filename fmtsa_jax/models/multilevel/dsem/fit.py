@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_extra
 from fmtsa_jax.estimation import parallel
@@ -23,6 +24,7 @@ from fmtsa_jax.results.fit import Values
 from fmtsa_jax.results.multilevel import COLUMNS, MultilevelFit, Numbers, summarised
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class DSEMFit(MultilevelFit):
     """After NUTS, estimates are posterior means, `se` posterior SDs, and `p` twice the smaller tail beyond zero."""

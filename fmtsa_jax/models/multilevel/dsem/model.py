@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice, require_count, require_extra
 from fmtsa_jax.models.multilevel import screening
@@ -18,6 +19,7 @@ from fmtsa_jax.models.naming import BLOCKS, Selection, as_factors, as_names, req
 from fmtsa_jax.models.options import ModeratedOptions
 
 
+@checked
 @dataclass(frozen=True)
 class DSEM(ModeratedOptions):
     """A VAR within people, around latent means, whose parameters vary between people.
@@ -56,7 +58,9 @@ class DSEM(ModeratedOptions):
         targets = self.predictors if isinstance(self.predictors, Mapping) else None
         self._store(
             "predictors",
-            {str(name): as_names(own) for name, own in targets.items()} if targets else as_names(self.predictors or ()),
+            {str(name): as_names(own) for name, own in targets.items()}
+            if targets
+            else as_names(self.predictors if targets is None else ()),
         )
         of_people = [
             name for name in as_names(self.categorical) if columns.fold(name) in map(columns.fold, self.predictors)

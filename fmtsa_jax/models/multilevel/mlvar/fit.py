@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError, listing
 from fmtsa_jax.estimation.draws import Streams, numbered, person_seeds
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _FEW_PAIRS = 20
 
 
+@checked
 @dataclass(frozen=True, eq=False, repr=False)
 class MultilevelVARFit(MultilevelFit):
     """The likelihood in `glance` is the sum over the temporal equations, and `n_obs` counts pairs of occasions."""

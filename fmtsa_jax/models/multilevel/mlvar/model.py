@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation.mixed.covariances import Pattern
@@ -22,6 +23,7 @@ MOST_VARIABLES, MOST_CORRELATED = 40, 12
 _ORTHOGONAL_FROM = 7
 
 
+@checked
 @dataclass(frozen=True)
 class MultilevelVAR:
     """The estimator of R's mlVAR. Centring on sample means biases its autoregressions downward; `DSEM` avoids that.
