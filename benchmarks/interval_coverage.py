@@ -1,10 +1,10 @@
-"""Coverage of 95% Wald intervals for moderation effects, when the moderator is unknown at unanswered beeps.
+"""Coverage of 95% intervals for moderation effects, when the moderator is unknown at unanswered beeps.
 
 Each person has 121 days of 5 beeps, 79% answered. The moderator shifts the first variable's level by 1 SD, raises
 its autoregression by 0.4 and doubles its innovation variance.
 Under "assumed breaks" the process runs through the night, but the model restarts it each morning.
 
-Usage: python benchmarks/interval_coverage.py [--people 2000]
+Usage: python benchmarks/interval_coverage.py [--people 1000]
 """
 
 import argparse
@@ -45,8 +45,8 @@ def condition(form, kind, nights, people, seed):
     return {"form": form, "moderator": kind, "nights": nights} | coverage(fit, SLOPES)
 
 
-def coverage(fit, truth):
-    slopes = fit.tidy(ci="wald").dropna(subset="moderator")
+def coverage(fit, truth, ci=None):
+    slopes = fit.tidy(ci=ci).dropna(subset="moderator")
     lower, upper = (slopes[limit].to_numpy().reshape(-1, len(truth)) for limit in ("lower", "upper"))
     covered = 100 * ((lower <= truth) & (upper >= truth)).mean(0)  # a failed fit counts as a miss
     return {
@@ -61,7 +61,7 @@ def coverage(fit, truth):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, default=2000)
+    parser.add_argument("--people", type=int, default=1000)
     people = parser.parse_args().people
     warnings.simplefilter("ignore", fm.FitWarning)
     grid = itertools.product(

@@ -1,17 +1,30 @@
-"""Times profile limits beside OpenMx's mxCI, and bootstrap refits beside ordinary fits, on the headline workload.
+"""Times calibrated results and bootstrap refits beside ordinary fits, and profile limits beside OpenMx's mxCI.
 
 Usage: python benchmarks/intervals_speed.py
 """
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import peers
 import workload
 from speed import fitter, seconds
 
+
+def with_defaults(plain):
+    fit = plain()
+    return fit.tidy(), fit.test(), fit.findings()
+
+
 if __name__ == "__main__":
+    for people, occasions, items in [(1, 968, 2), (1000, 968, 2), (1000, 100, 2), (1, 968, 8), (16, 968, 8)]:
+        plain = fitter(*workload.headline(people, occasions, items))
+        bare, whole = seconds(plain)[0], seconds(partial(with_defaults, plain))[0]
+        print(
+            f"{people} x {items} x {occasions}: {whole:.3f} s with table, tests and findings; {whole / bare:.1f} fits"
+        )
     answers, moderator = workload.headline(1000)
     fit = fitter(answers[:1], moderator[:1])()
     # A fit remembers its intervals, so each run gets a fresh copy.

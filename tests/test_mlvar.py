@@ -42,6 +42,29 @@ def test_temporal_stage_equals_lme4(fit):
     assert fit.glance()["loglik"][0] == pytest.approx(equations["loglik"][:4].sum())
 
 
+def test_the_defaults_give_the_networks_of_the_package_itself():
+    fit, expected = (
+        fm.MultilevelVAR(NAMES).fit(load(answers.data("multilevel_var"))),
+        answers.load("mlvar_package")["polished"],
+    )
+    population, apart = fit.tidy().query("person.isna()"), 1 - np.eye(4)
+    for block, column, theirs in [
+        ("lag", "estimate", "estimate"),
+        ("lag", "se", "se"),
+        ("sd_lag", "estimate", "random_sd"),
+    ]:
+        assert_allclose(
+            population[population["block"] == block][column], np.ravel(expected["temporal"][theirs]), atol=1e-5
+        )
+    for kind in ("contemporaneous", "between"):
+        assert_allclose(fm.network(fit, kind), apart * expected[kind]["partial_correlation"], atol=1e-5)
+    for person in expected["people"]:
+        assert_allclose(fm.network(fit, "temporal", person=person["id"]).T, person["temporal"], atol=1e-5)
+        assert_allclose(
+            fm.network(fit, "contemporaneous", person=person["id"]), apart * person["contemporaneous"], atol=1e-5
+        )
+
+
 def partials(slopes, variances):
     precision = (np.eye(4) - slopes) / variances[:, None]
     precision = (precision + precision.T) / 2

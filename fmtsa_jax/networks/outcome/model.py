@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import per_person
 from fmtsa_jax.errors import FitWarning, InputError, listing, require_count, require_extra
