@@ -108,13 +108,14 @@ def test_variances_are_covered_in_short_series():
     assert 0.92 < ((variances["lower"] < 1) & (variances["upper"] > 1)).mean() < 0.99
 
 
-@pytest.mark.parametrize("shared", ["t / 60", "1.5 * (beep - 3) ** 2 / 4"])
+@pytest.mark.parametrize("shared", ["t / 120", "1.5 * (beep - 3) ** 2 / 4"])
 def test_a_shared_trend_or_cycle_is_no_finding_and_the_summary_says_so(shared):
     rows = frame(60, days=80, rough=False)
     shift = rows.eval(shared)
     rows = rows.assign(a=rows["a"] + shift, b=rows["b"] + shift, x=np.random.default_rng(1).normal(shift))
     fit = MODEL.fit(diary(rows))
-    assert (fit.tidy().query("block == 'mean' and moderator == 'x'")["p"] < 0.05).mean() > 0.3
+    textbook = fit.tidy("wald").query("block in ['mean', 'lag'] and outcome != predictor")
+    assert (textbook.query("block == 'lag' or moderator == 'x'").groupby("person")["p"].min() < 0.05 / 6).mean() > 0.3
     assert fit.findings()["person"].nunique() <= 5
     assert "could explain them" in " ".join(fit.summary().split())
 

@@ -146,7 +146,7 @@ def test_figures_saving_and_the_command(fit, tmp_path):
 @pytest.mark.parametrize(
     ("factors", "options", "message"),
     [
-        (["y1"], {}, "as a dict"),
+        (["y1"], {}, "a dict"),
         ({"y1": ["y1", "y2"]}, {}, "names two things"),
         ({"a": ["y1", "y2"], "b": ["y1", "y3"]}, {}, "different one"),
         (ONE, {"correlated": [("y1", "y1")]}, "two different items"),

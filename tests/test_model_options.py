@@ -173,7 +173,7 @@ def test_pooled_fit_names_who_is_left_out():
     [
         ({"form": "means"}, "Did you mean 'mean'"),
         ({"moderators": ["a[-1]"]}, "a lagged effect already"),
-        ({"fixed": ["a -> a"]}, "takes a dict"),
+        ({"fixed": ["a -> a"]}, "must be a dict"),
         ({"lags": 0}, "whole number"),
         ({"moderators": ["a"]}, "named twice"),
         ({"moderators": ["x"], "moderate": ["b -> c"]}, "no parameter 'b -> c'"),

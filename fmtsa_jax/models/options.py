@@ -42,8 +42,6 @@ class ModeratedOptions:
         if isinstance(self.fill, Mapping):
             self._store("fill", {self._moderator(key): rule for key, rule in self.fill.items()})
         self._store("categorical", tuple(map(self._moderator, self.categorical)))
-        if not isinstance(self.fixed, Mapping):
-            raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
         self._store("fixed", dict(self.fixed))
         self._store("equal", as_lists(self.equal))
 

@@ -84,8 +84,14 @@ class Calibrated:
     def detrended(self) -> Float[np.ndarray, "imputation person row"]:
         if not self.sets and not len(self.cross_lags):
             return self.calibration.tests.deviate
-        clock = self._clock()
-        return self._over_imputations(lambda job, wanted: running.without_trends(job, wanted, clock, self.cross_lags))
+        clock, model = self._clock(), self.fit.model
+        flat = self._over_imputations(lambda job, wanted: running.without_trends(job, wanted, clock, self.cross_lags))
+        # Removing the trend would remove the very effect of time that was asked about.
+        of_time = [
+            row for row, label in model.slopes.items() if clock.are_time[model.terms.index(str(label.moderator))]
+        ]
+        flat[..., of_time] = self.calibration.tests.deviate[..., of_time]
+        return flat
 
     def job(self, version: int = 0) -> Job:
         fit, table = self.fit, self.fit.model.table

@@ -103,7 +103,7 @@ def power(
         seed=seed,
     )
     over = over or ("people" if base.people > 1 else "days" if base.days else "occasions")
-    varied = tuple([over] if isinstance(over, str) else over)
+    varied = tuple(over) if isinstance(over, Mapping) else (over,)
     for name in varied:
         require_choice(
             "over",

@@ -49,8 +49,6 @@ class RICLPM:
             raise InputError("Name at least one variable, and no column twice.")
         if not isinstance(self.groups, str | None) or (self.group_equal and not self.groups):
             raise InputError("groups= takes the name of one column, and group_equal= needs it.")
-        if not isinstance(self.fixed, Mapping):
-            raise InputError("fixed= takes a dict of values, such as {'a -> b': 0}.")
         object.__setattr__(self, "fixed", dict(self.fixed))
 
     def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
