@@ -145,7 +145,7 @@ class Calibrated:
         centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
         scaled = margins._replace(se=se * np.where(positive & (value > largest), centre / value, 1))
         # A sample from a heavy-tailed distribution understates how heavy it is, and so how large a variance may be.
-        found = intervals.around(centre, scaled, np.where(spreads, (largest / se[1]) ** 0.75, 1), level, positive)
+        found = intervals.around(centre, scaled, np.where(spreads, largest / se[1], 1), level, positive)
         if (bounded := np.array([one.block.endswith("correlation") for one in labels])).any():
             inside = intervals.of_correlations(value, margins, level)
             found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
