@@ -1,4 +1,4 @@
-"""Coverage of 95% intervals for moderation effects when the moderator is missing on 20% of days.
+"""Coverage of 95% Wald intervals for moderation effects when the moderator is missing on 20% of days.
 
 Each person has 121 days of 5 beeps, 79% answered, and a day-level moderator with a day-to-day correlation of 0.3.
 Days go missing at random, or more often the lower that day's answers are. The effects are those of
@@ -46,7 +46,7 @@ def condition(kind, missingness, people, seed):
     for rule in ("multiple", "expected"):
         fit = fm.ModeratedVAR(workload.names(2), moderators=["x"], fill=rule).fit(diary)
         yield {"moderator": kind, "missing": missingness, "fill": rule} | coverage(
-            fit, SLOPES if kind == "binary" else CONTINUOUS
+            fit, SLOPES if kind == "binary" else CONTINUOUS, "wald"
         )
 
 
