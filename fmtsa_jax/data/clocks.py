@@ -28,13 +28,13 @@ class Clock(Protocol):
         source: The column that messages quote.
     """
 
-    times: Float[np.ndarray, "row"]
-    days: Float[np.ndarray, "row"] | None
+    times: Float[np.ndarray, " row"]
+    days: Float[np.ndarray, " row"] | None
     dated: bool
     source: pd.Series
     description: str
 
-    def ticks(self, rows: Int[np.ndarray, "kept"], opens: Bool[np.ndarray, "kept"], notes: list[str]) -> np.ndarray:
+    def ticks(self, rows: Int[np.ndarray, " kept"], opens: Bool[np.ndarray, " kept"], notes: list[str]) -> np.ndarray:
         """Increasing ticks for sorted, distinct rows, of which `opens` start a person or a period."""
 
     def calendar(self, ticks: np.ndarray, origin: np.ndarray, opens: np.ndarray) -> dict[str, Any]:
@@ -95,8 +95,8 @@ class Intervals:
     """Slots of equal length, aligned with each person's usual answering times. Every answer gets its own slot."""
 
     source: pd.Series
-    times: Float[np.ndarray, "row"]
-    local: Float[np.ndarray, "row"] | None
+    times: Float[np.ndarray, " row"]
+    local: Float[np.ndarray, " row"] | None
     interval: float
     nights_break: bool = False
     dated: bool = False

@@ -52,7 +52,7 @@ def as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
 
 
-def among(people: pd.Index, wanted: Any) -> Bool[np.ndarray, "person"]:
+def among(people: pd.Index, wanted: Any) -> Bool[np.ndarray, " person"]:
     """Marks the `wanted` people, who may be given as numbers or as text."""
     known, names = people.astype(str), {unicodedata.normalize("NFC", str(person).strip()) for person in as_list(wanted)}
     if not names:
@@ -77,7 +77,7 @@ def is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column.dtype) or pd.api.types.is_bool_dtype(column.dtype)
 
 
-def try_numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
+def try_numbers(column: pd.Series) -> Float[np.ndarray, " row"]:
     """The cells as floats; NaN where they are empty or not numbers."""
     if is_numeric(column):
         return column.to_numpy(float, na_value=np.nan)
@@ -96,7 +96,7 @@ def holds_numbers(column: pd.Series) -> bool:
     return bool(fitting.sum() * 2 >= len(distinct))
 
 
-def numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
+def numbers(column: pd.Series) -> Float[np.ndarray, " row"]:
     """The cells as floats, NaN where empty. Any other cell raises."""
     values = try_numbers(column)
     if is_numeric(column):
@@ -127,7 +127,7 @@ def quoted(name: object) -> str:
     return str(name) if str(name).isidentifier() else f"`{name}`"
 
 
-def _what_to_do(column: pd.Series, wrong: Bool[np.ndarray, "row"]) -> str:
+def _what_to_do(column: pd.Series, wrong: Bool[np.ndarray, " row"]) -> str:
     words, name = [str(word) for word in column[wrong].unique()[:_MOST_LABELS]], str(column.name)
     empty = f"if it means no answer, pass missing={words[:1]}"
     if is_numeric(column):
@@ -149,7 +149,7 @@ def _what_to_do(column: pd.Series, wrong: Bool[np.ndarray, "row"]) -> str:
     )
 
 
-def whole_numbers(column: pd.Series) -> Float[np.ndarray, "row"]:
+def whole_numbers(column: pd.Series) -> Float[np.ndarray, " row"]:
     """For a column that says when."""
     if not is_numeric(column) and 0 < column.nunique() <= _MOST_LABELS and not holds_numbers(column):
         words = list(map(str, column.dropna().unique()))

@@ -16,7 +16,7 @@ _THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/.\s]\s*(\d{1,2})\s*[-/.\s]\s*(\d{1,
 _EPOCH = datetime(1970, 1, 1)
 
 
-def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[np.ndarray, "row"]:
+def day_numbers(texts: pd.Series, shown: pd.Series, order: str | None) -> Float[np.ndarray, " row"]:
     """Days since 1970 for date texts without a time. Messages quote the same rows of `shown`."""
     codes, distinct = pd.factorize(texts)
     if not len(distinct):
@@ -72,7 +72,7 @@ def _unswapped(texts: list[str], shown: pd.Series, codes: np.ndarray, order: str
     return swapped
 
 
-def compact_dates(values: Float[np.ndarray, "row"]) -> Float[np.ndarray, "row"] | None:
+def compact_dates(values: Float[np.ndarray, " row"]) -> Float[np.ndarray, " row"] | None:
     """Days since 1970 if every number spells a date, like 20240331."""
     if not 19000101 <= np.fmin.reduce(values) <= np.fmax.reduce(values) <= 29991231:
         return None

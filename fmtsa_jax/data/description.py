@@ -83,7 +83,7 @@ class Description:
             yield f"And {len(self.items) - _MOST_ITEMS:,} more; choose with variables=."
 
 
-def people_table(grid: Grid, answered: Bool[np.ndarray, "row"], complete: Bool[np.ndarray, "row"]) -> pd.DataFrame:
+def people_table(grid: Grid, answered: Bool[np.ndarray, " row"], complete: Bool[np.ndarray, " row"]) -> pd.DataFrame:
     beeps, answers = grid.per_person(grid.scheduled), grid.per_person(answered)
     silent = grid.scheduled & ~answered
     so_far = silent.cumsum()
@@ -114,7 +114,7 @@ def attendance(people: pd.DataFrame) -> tuple[str, pd.DataFrame]:
     return sentence, counts.agg(["min", "median", "max"]).T.map(lambda value: f"{round(value, 2):,g}")
 
 
-def item_notes(name: str, values: Float[np.ndarray, "row"], grid: Grid) -> Iterator[str]:
+def item_notes(name: str, values: Float[np.ndarray, " row"], grid: Grid) -> Iterator[str]:
     """Names the people for whom an item is constant, or mostly has one value."""
     low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
     floor, ceiling, answers = np.fmin.reduce(low), np.fmax.reduce(high), grid.per_person(~np.isnan(values))
@@ -135,7 +135,7 @@ def item_notes(name: str, values: Float[np.ndarray, "row"], grid: Grid) -> Itera
             yield kind(f"{name} {finding}{who * (len(grid.people) > 1)}.")
 
 
-def _dominant(values: np.ndarray, grid: Grid, answers: np.ndarray) -> Float[np.ndarray, "person"]:
+def _dominant(values: np.ndarray, grid: Grid, answers: np.ndarray) -> Float[np.ndarray, " person"]:
     """The value that makes up `STUCK_SHARE` of a person's answers, or NaN. Such a value is their median."""
     known = ~np.isnan(values)
     values, person = values[known], grid.person[known]
@@ -155,5 +155,5 @@ def _code_notes(name: str, values: np.ndarray) -> Iterator[str]:
         yield f"{name} holds what looks like a missing-value code; if it is one, pass missing=[{codes}]."
 
 
-def _pairs(usable: Bool[np.ndarray, "row"], grid: Grid) -> Bool[np.ndarray, "row"]:
+def _pairs(usable: Bool[np.ndarray, " row"], grid: Grid) -> Bool[np.ndarray, " row"]:
     return usable & np.roll(usable, 1) & ~grid.begins

@@ -266,7 +266,7 @@ class Diary:
         return diary
 
     @property
-    def present(self) -> Bool[np.ndarray, "row"]:
+    def present(self) -> Bool[np.ndarray, " row"]:
         """Rows of the grid that the source has."""
         return self._table.present
 
@@ -292,7 +292,7 @@ class Diary:
             return self._table.column(name)
         return pd.Series(preparation.READY_MADE[name](self.grid), name=name)
 
-    def numbers(self, name: str, allowed: tuple[float, ...] = ()) -> Float[np.ndarray, "row"]:
+    def numbers(self, name: str, allowed: tuple[float, ...] = ()) -> Float[np.ndarray, " row"]:
         column = self.column(name)
         values = columns.numbers(column)
         self._refuse_codes(
@@ -343,7 +343,7 @@ class Diary:
         diary._spoilt = {name: reason for name, reason in self._spoilt.items() if name not in new}
         return diary
 
-    def emptied(self, names: Sequence[str], rows: Bool[np.ndarray, "row"]) -> Self:
+    def emptied(self, names: Sequence[str], rows: Bool[np.ndarray, " row"]) -> Self:
         """Without the values of these columns at these rows, except what the grid itself tells."""
         own = [name for name in map(self.find, names) if name in self.columns and name not in self._roles]
         return self.with_numbers({name: self.column(name).mask(rows).array for name in own})

@@ -13,8 +13,8 @@ RULES = ("error", "first", "last", "most_complete", "merge", "mean")
 
 
 def resolve(
-    table: pd.DataFrame, rows: Int[np.ndarray, "row"], repeats: Bool[np.ndarray, "row"], rule: str, notes: list[str]
-) -> tuple[pd.DataFrame, Bool[np.ndarray, "row"]]:
+    table: pd.DataFrame, rows: Int[np.ndarray, " row"], repeats: Bool[np.ndarray, " row"], rule: str, notes: list[str]
+) -> tuple[pd.DataFrame, Bool[np.ndarray, " row"]]:
     """Chooses one of each group of `rows`, in which `repeats` marks all but the first. Two rules change cells."""
     involved = np.flatnonzero(repeats | np.roll(repeats, -1))
     group = (~repeats).cumsum()[involved]

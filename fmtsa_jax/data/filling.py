@@ -11,7 +11,7 @@ Terms = Float[np.ndarray, "term row"]
 _LONGEST_GAP = 64
 
 
-def neighbours(known: Bool[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -> tuple[np.ndarray, np.ndarray]:
+def neighbours(known: Bool[np.ndarray, " row"], opens: Bool[np.ndarray, " row"]) -> tuple[np.ndarray, np.ndarray]:
     """For each unknown row, the nearest known rows before and after it in its period, or -1."""
     unknown, rows = np.flatnonzero(~known), np.concatenate([[-1], np.flatnonzero(known), [-1]])
     earlier = unknown - np.arange(len(unknown))
@@ -48,7 +48,7 @@ def expected(values: Terms, grid: Grid) -> Terms:
     return np.where(daily[grid.person], by_day(values, grid), filled) if daily.any() else filled
 
 
-def units(values: Terms, grid: Grid) -> tuple[Bool[np.ndarray, "row"], Float[np.ndarray, "person"]]:
+def units(values: Terms, grid: Grid) -> tuple[Bool[np.ndarray, " row"], Float[np.ndarray, " person"]]:
     """The rows at which the value may change (days or occasions), and its persistence from one to the next."""
     daily = constant_within_days(values, grid)
     opens = ~daily[grid.person] | (grid.opens_day if daily.any() else True)
@@ -57,7 +57,7 @@ def units(values: Terms, grid: Grid) -> tuple[Bool[np.ndarray, "row"], Float[np.
     return opens, _persistence(deviation, ~np.isnan(per_unit[0]), person, grid.opens_period[opens])
 
 
-def constant_within_days(values: Terms, grid: Grid) -> Bool[np.ndarray, "person"]:
+def constant_within_days(values: Terms, grid: Grid) -> Bool[np.ndarray, " person"]:
     if grid.day is None:
         return np.zeros(len(grid.people), bool)
     rows = np.flatnonzero(~np.isnan(values[0]))
@@ -65,7 +65,7 @@ def constant_within_days(values: Terms, grid: Grid) -> Bool[np.ndarray, "person"
     return np.bincount(grid.person[rows[1:][changes]], minlength=len(grid.people)) == 0
 
 
-def group_means(values: Terms, group: Int[np.ndarray, "row"]) -> Float[np.ndarray, "term group"]:
+def group_means(values: Terms, group: Int[np.ndarray, " row"]) -> Float[np.ndarray, "term group"]:
     """Means of the known values in consecutive groups numbered from 0; NaN for a group with none."""
     starts = np.flatnonzero(np.diff(group, prepend=-1))
     # Summing differences from the least value returns a constant exactly.
@@ -74,7 +74,7 @@ def group_means(values: Terms, group: Int[np.ndarray, "row"]) -> Float[np.ndarra
     return least + excess / np.maximum(np.add.reduceat(~np.isnan(values), starts, axis=1, dtype=int), 1)
 
 
-def interpolate(values: Terms, person: Int[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -> Terms:
+def interpolate(values: Terms, person: Int[np.ndarray, " row"], opens: Bool[np.ndarray, " row"]) -> Terms:
     """The best linear prediction under a first-order autoregression with each person's own mean and persistence.
 
     With persistence r, and known values a and b steps away, the first has weight r^a (1 - r^2b) / (1 - r^(2a + 2b)).
@@ -98,7 +98,7 @@ def interpolate(values: Terms, person: Int[np.ndarray, "row"], opens: Bool[np.nd
 
 def _persistence(
     deviation: Terms, known: np.ndarray, person: np.ndarray, opens: np.ndarray
-) -> Float[np.ndarray, "person"]:
+) -> Float[np.ndarray, " person"]:
     """The r for which r^gap, summed over successive known values, matches their observed similarity."""
     people, rows = person[-1] + 1, np.flatnonzero(known)
     owner, seen = person[rows], deviation[:, rows]

@@ -24,28 +24,28 @@ class Grid:
     """
 
     people: pd.Index
-    lengths: Int[np.ndarray, "person"]
-    opens_period: Bool[np.ndarray, "row"]
-    begins: Bool[np.ndarray, "row"]
-    scheduled: Bool[np.ndarray, "row"]
-    occasion: Int[np.ndarray, "row"]
-    day: Int[np.ndarray, "row"] | None = None
-    beep: Int[np.ndarray, "row"] | None = None
+    lengths: Int[np.ndarray, " person"]
+    opens_period: Bool[np.ndarray, " row"]
+    begins: Bool[np.ndarray, " row"]
+    scheduled: Bool[np.ndarray, " row"]
+    occasion: Int[np.ndarray, " row"]
+    day: Int[np.ndarray, " row"] | None = None
+    beep: Int[np.ndarray, " row"] | None = None
     dated: bool = False
 
     def __len__(self) -> int:
         return len(self.begins)
 
     @cached_property
-    def starts(self) -> Int[np.ndarray, "person"]:
+    def starts(self) -> Int[np.ndarray, " person"]:
         return self.lengths.cumsum() - self.lengths
 
     @cached_property
-    def person(self) -> Int[np.ndarray, "row"]:
+    def person(self) -> Int[np.ndarray, " row"]:
         return np.arange(len(self.people), dtype=np.int32).repeat(self.lengths)
 
     @cached_property
-    def opens_day(self) -> Bool[np.ndarray, "row"]:
+    def opens_day(self) -> Bool[np.ndarray, " row"]:
         assert self.day is not None
         return self.opens_period | (self.day != np.roll(self.day, 1))
 
@@ -68,22 +68,22 @@ class Grid:
         day = self.day[self.opens_day]
         return Grid(self.people, lengths, opens, opens, np.ones_like(opens), numbered(lengths), day, dated=self.dated)
 
-    def keep(self, people: Bool[np.ndarray, "person"]) -> Self:
+    def keep(self, people: Bool[np.ndarray, " person"]) -> Self:
         rows = people.repeat(self.lengths)
         arrays = {name: getattr(self, name)[rows] for name in _PER_ROW if getattr(self, name) is not None}
         return replace(self, people=self.people[people], lengths=self.lengths[people], **arrays)
 
 
-def numbered(lengths: Int[np.ndarray, "group"]) -> Int[np.ndarray, "row"]:
+def numbered(lengths: Int[np.ndarray, " group"]) -> Int[np.ndarray, " row"]:
     """1, 2, ... within each of consecutive groups."""
     return np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
 
 
-def within(opens: Bool[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
+def within(opens: Bool[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
     """Each row's distance from the latest row that opens a group."""
     return np.arange(len(opens)) - carry(np.flatnonzero(opens), opens)
 
 
-def carry(values: np.ndarray, opens: Bool[np.ndarray, "row"]) -> np.ndarray:
+def carry(values: np.ndarray, opens: Bool[np.ndarray, " row"]) -> np.ndarray:
     """Repeats one value per opening row up to the next. The first row must open a group."""
     return values.repeat(np.diff(np.flatnonzero(opens), append=len(opens)))

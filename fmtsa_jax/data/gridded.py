@@ -39,7 +39,7 @@ class Gridded:
     """
 
     table: pd.DataFrame
-    origin: Int[np.ndarray, "row"]
+    origin: Int[np.ndarray, " row"]
     grid: Grid
     roles: Roles
     added: Mapping[str, Any] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Gridded:
         return [*self.table.columns, *(name for name in self.added if name not in self.table.columns)]
 
     @cached_property
-    def present(self) -> Bool[np.ndarray, "row"]:
+    def present(self) -> Bool[np.ndarray, " row"]:
         return self.origin >= 0
 
     def column(self, name: str) -> pd.Series:
@@ -76,7 +76,7 @@ class Gridded:
     def adding(self, new: Mapping[str, Any]) -> Self:
         return replace(self, added={**self.added, **new})
 
-    def keep(self, people: Bool[np.ndarray, "person"]) -> Self:
+    def keep(self, people: Bool[np.ndarray, " person"]) -> Self:
         rows = people.repeat(self.grid.lengths)
         added = {name: values[rows] for name, values in self.added.items()}
         joined = {name: numbers[people] for name, numbers in self.joined.items()}

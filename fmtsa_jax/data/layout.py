@@ -17,7 +17,7 @@ class Layout(NamedTuple):
     """`origin` gives the table's row at each row of the grid, or -1."""
 
     table: pd.DataFrame
-    origin: Int[np.ndarray, "row"]
+    origin: Int[np.ndarray, " row"]
     grid: Grid
 
 

@@ -61,7 +61,7 @@ class Encoded(NamedTuple):
 
     moderator: Moderator
     values: Float[np.ndarray, "term row"]
-    known: Bool[np.ndarray, "row"]
+    known: Bool[np.ndarray, " row"]
     rule: Any
 
 

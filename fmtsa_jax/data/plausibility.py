@@ -48,7 +48,7 @@ def check_grid(clock: Clock, rows: np.ndarray, opens: np.ndarray, ticks: np.ndar
             )
 
 
-def check_late_beeps(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.ndarray, "kept"]) -> None:
+def check_late_beeps(clock: Clock, run: Int[np.ndarray, " kept"], rows: Int[np.ndarray, " kept"]) -> None:
     """A last beep answered after midnight bears the next date, so sorting would move it to the end of that day."""
     if not isinstance(clock, Beeps) or not clock.dated or clock.days is None:
         return
@@ -63,7 +63,7 @@ def check_late_beeps(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.nd
         )
 
 
-def check_day_numbers(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.ndarray, "kept"]) -> None:
+def check_day_numbers(clock: Clock, run: Int[np.ndarray, " kept"], rows: Int[np.ndarray, " kept"]) -> None:
     """Day numbers that wrap or restart must not be sorted. `rows` are in the file's order within each run."""
     if not isinstance(clock, Beeps) or clock.dated or clock.days is None:
         return
@@ -96,7 +96,7 @@ def check_day_numbers(clock: Clock, run: Int[np.ndarray, "kept"], rows: Int[np.n
             )
 
 
-def missing_codes(values: Float[np.ndarray, "row"]) -> Bool[np.ndarray, "row"] | None:
+def missing_codes(values: Float[np.ndarray, " row"]) -> Bool[np.ndarray, " row"] | None:
     """Cells with a customary code for "no answer" that lies far outside the other values."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if low not in _CODES and high not in _CODES:
@@ -107,7 +107,7 @@ def missing_codes(values: Float[np.ndarray, "row"]) -> Bool[np.ndarray, "row"] |
     return np.isin(values, found) if found else None
 
 
-def codes_among_labels(values: Float[np.ndarray, "row"]) -> Bool[np.ndarray, "row"] | None:
+def codes_among_labels(values: Float[np.ndarray, " row"]) -> Bool[np.ndarray, " row"] | None:
     """The same for categories, among which 88 and 99 often mean "other". `values` is NaN for a word."""
     coded = np.isin(values, _CODES[(_CODES < -7) | (_CODES > 100)])
     return coded if coded.any() else None

@@ -71,7 +71,7 @@ def without_codes(
     return table
 
 
-def spread(column: pd.Series, group: Int[np.ndarray, "row"], unit: str) -> pd.api.extensions.ExtensionArray:
+def spread(column: pd.Series, group: Int[np.ndarray, " row"], unit: str) -> pd.api.extensions.ExtensionArray:
     """The column with each group's one value in all its rows. Rows of group -1 keep their own."""
     codes = pd.factorize(column)[0]
     rows = np.flatnonzero((codes >= 0) & (group >= 0))
@@ -86,7 +86,7 @@ def spread(column: pd.Series, group: Int[np.ndarray, "row"], unit: str) -> pd.ap
     return column.array.take(np.where(group >= 0, first[group], np.arange(len(group))), allow_fill=True)
 
 
-def detrended(values: Float[np.ndarray, "row"], opens: Bool[np.ndarray, "row"]) -> Float[np.ndarray, "row"]:
+def detrended(values: Float[np.ndarray, " row"], opens: Bool[np.ndarray, " row"]) -> Float[np.ndarray, " row"]:
     """Removes the least-squares line over occasions within each period, and keeps the mean."""
     group = opens.cumsum()
     pairs = pd.DataFrame({"time": np.where(np.isnan(values), np.nan, within(opens)), "value": values})

@@ -42,15 +42,15 @@ class Calendar(NamedTuple):
 class Stamps(NamedTuple):
     """`instant` measures elapsed time. `local` is what the clock on the wall showed, which decides the day."""
 
-    instant: Float[np.ndarray, "row"]
-    local: Float[np.ndarray, "row"]
+    instant: Float[np.ndarray, " row"]
+    local: Float[np.ndarray, " row"]
 
 
 class _Written(NamedTuple):
     """A clock reading, and its distance from UTC in seconds (NaN if it states none)."""
 
-    clock: Float[np.ndarray, "row"]
-    offset: Float[np.ndarray, "row"]
+    clock: Float[np.ndarray, " row"]
+    offset: Float[np.ndarray, " row"]
 
 
 def read(parts: list[pd.Series], person: np.ndarray, calendar: Calendar, notes: list[str]) -> Stamps:
@@ -119,7 +119,7 @@ def _hours(seconds: np.ndarray) -> str:
     return "at all hours" if len(used) == 24 else f"from {used[(pause + 1) % len(used)]:02}:00 to {used[pause]:02}:59"
 
 
-def days(column: pd.Series, calendar: Calendar) -> Float[np.ndarray, "row"]:
+def days(column: pd.Series, calendar: Calendar) -> Float[np.ndarray, " row"]:
     """Day numbers as they are; or the days of dates or timestamps, counted from 1970."""
     if not holds_dates(column):
         return columns.whole_numbers(column)

@@ -21,7 +21,7 @@ _FAINT = 0.1
 class Network(NamedTuple):
     """Matrices have the edge from their column to their row. `strength` is free of units, and sets the width."""
 
-    nodes: Float[np.ndarray, "node"] | None
+    nodes: Float[np.ndarray, " node"] | None
     values: Float[np.ndarray, "node node"]
     strength: Float[np.ndarray, "node node"]
     clear: Bool[np.ndarray, "node node"]

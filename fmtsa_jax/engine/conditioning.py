@@ -21,7 +21,7 @@ from fmtsa_jax.engine.lanes import Matrix, Vector, identity, matmul, matvec, out
 
 
 class Conditioned(NamedTuple):
-    shift: Float[Array, "kept *lanes"]
+    shift: Float[Array, " kept *lanes"]
     cov: Float[Array, "kept kept *lanes"]
     loglik: Float[Array, "*lanes"]
 
@@ -30,8 +30,8 @@ class Conditioned(NamedTuple):
 def condition(
     kept: int,
     cov: Float[Array, "size size *lanes"],
-    surprise: Float[Array, "item *lanes"],
-    answered: Float[Array, "item *lanes"],
+    surprise: Float[Array, " item *lanes"],
+    answered: Float[Array, " item *lanes"],
 ) -> Conditioned:
     """The change in mean and the covariance of the last `kept` coordinates, and the log density of the answers.
 

@@ -15,7 +15,7 @@ from fmtsa_jax.engine.recursion import Answers, run
 from fmtsa_jax.engine.system import Gaussian, System
 
 
-def pinned(system: System, level: Float[Array, "direction"]) -> System:
+def pinned(system: System, level: Float[Array, " direction"]) -> System:
     """The system with its diffuse directions set to `level`."""
     assert system.diffuse is not None and system.occasions.state_intercept is not None
     intercept = system.occasions.state_intercept.at[0].add(system.diffuse @ level)
@@ -38,7 +38,7 @@ def evidence(system: System, answers: Answers) -> tuple[Float[Array, "time direc
     return -jnp.einsum("tid,ti->td", slopes, white).cumsum(0), (slopes.mT @ slopes).cumsum(0)
 
 
-def posterior(score: Float[Array, "direction"], information: Float[Array, "direction direction"]) -> Gaussian:
+def posterior(score: Float[Array, " direction"], information: Float[Array, "direction direction"]) -> Gaussian:
     """The level given some evidence; NaN while the evidence leaves a direction undetermined."""
     scale = jnp.sqrt(jnp.where(information.diagonal() > 0, information.diagonal(), 1))
     smallest = jnp.linalg.eigvalsh(jax.lax.stop_gradient(information / jnp.outer(scale, scale)))[0]

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 AnyArray: TypeAlias = Any
 Matrix: TypeAlias = Float[AnyArray, "row column *lanes"]
-Vector: TypeAlias = Float[AnyArray, "row *lanes"]
+Vector: TypeAlias = Float[AnyArray, " row *lanes"]
 
 # From this inner size on, one matrix product per lane beats broadcasting across the lanes.
 _DOT_SIZE = 17

@@ -26,7 +26,7 @@ def regression(
     dynamics: Dynamics,
     count: int,
     rows: Float[Array, "channel row"],
-    slots: Int[Array, "row"],
+    slots: Int[Array, " row"],
     points: Float[Array, "person bundle member parameter"],
     segments: Int[Array, "field tile segment"],
     tiles: Int[Array, ""],

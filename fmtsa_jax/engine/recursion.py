@@ -21,7 +21,7 @@ class Pass(NamedTuple):
     predicted: Gaussian
     filtered: Gaussian
     expected: Gaussian
-    terms: Float[Array, "time *lanes"]
+    terms: Float[Array, " time *lanes"]
 
 
 def prepare(system: System, answers: AnyArray, answered: AnyArray | None) -> tuple[System, Answers]:

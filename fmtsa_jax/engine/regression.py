@@ -41,7 +41,7 @@ def loglik_and_gradient(
     loadings: Float[Array, "lane walk time"],
     columns: Float[Array, "lane column time"],
     usable: Bool[Array, "lane time"],
-) -> tuple[Float[Array, "lane"], tuple[Array, Array]]:
+) -> tuple[Float[Array, " lane"], tuple[Array, Array]]:
     """The diffuse log-likelihood, and its gradient in the variances. The outcome is the last column; zero ones pad."""
     padding = jax.vmap(jnp.diag)(~columns.any(2))
 

@@ -16,20 +16,20 @@ SEGMENT_ROWS = 32
 class Segments(NamedTuple):
     """Pieces in row order. `replayed` leading rows of a piece set the state without counting."""
 
-    first: Int[np.ndarray, "segment"]
-    length: Int[np.ndarray, "segment"]
-    replayed: Int[np.ndarray, "segment"]
+    first: Int[np.ndarray, " segment"]
+    length: Int[np.ndarray, " segment"]
+    replayed: Int[np.ndarray, " segment"]
 
 
-def position_in_run(begins: Bool[np.ndarray, "row"]) -> Int[np.ndarray, "row"]:
+def position_in_run(begins: Bool[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
     """How many rows lie between each row and the latest one that begins a run."""
     rows = np.arange(len(begins))
     return rows - np.maximum.accumulate(rows * begins)
 
 
 def ends_complete_stretch(
-    answered: Bool[np.ndarray, "item row"], position: Int[np.ndarray, "row"], stretch: int
-) -> Bool[np.ndarray, "row"]:
+    answered: Bool[np.ndarray, "item row"], position: Int[np.ndarray, " row"], stretch: int
+) -> Bool[np.ndarray, " row"]:
     complete = np.logical_and.reduce(answered)
     ends = complete & (position >= stretch - 1)
     for back in range(1, stretch):
@@ -39,8 +39,8 @@ def ends_complete_stretch(
 
 def cut(
     answered: Bool[np.ndarray, "item row"],
-    begins: Bool[np.ndarray, "row"],
-    counted: Bool[np.ndarray, "row"],
+    begins: Bool[np.ndarray, " row"],
+    counted: Bool[np.ndarray, " row"],
     memory: int | None,
 ) -> Segments:
     """Cuts runs, which start where `begins`. Rows that are not `counted` may only lead a run."""

@@ -11,8 +11,8 @@ from fmtsa_jax.engine.system import Gaussian, Occasion
 def update(
     predicted: Gaussian,
     occasion: Occasion,
-    answers: Float[Array, "item *lanes"],
-    answered: Bool[Array, "item *lanes"],
+    answers: Float[Array, " item *lanes"],
+    answered: Bool[Array, " item *lanes"],
 ) -> tuple[Gaussian, Float[Array, "*lanes"]]:
     """The state given this occasion's answers, and their log density given the past."""
     items = len(answers)

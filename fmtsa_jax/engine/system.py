@@ -12,7 +12,7 @@ Tree = TypeVar("Tree")
 
 
 class Gaussian(NamedTuple):
-    mean: Float[AnyArray, "size *lanes"]
+    mean: Float[AnyArray, " size *lanes"]
     cov: Float[AnyArray, "size size *lanes"]
 
 
@@ -27,9 +27,9 @@ class Occasion(NamedTuple):
 
     transition: Float[AnyArray, "state state *lanes"]
     innovation_cov: Float[AnyArray, "state state *lanes"]
-    state_intercept: Float[AnyArray, "state *lanes"] | None = None
+    state_intercept: Float[AnyArray, " state *lanes"] | None = None
     loading: Float[AnyArray, "item state *lanes"] | None = None
-    item_intercept: Float[AnyArray, "item *lanes"] | None = None
+    item_intercept: Float[AnyArray, " item *lanes"] | None = None
     error_cov: Float[AnyArray, "item item *lanes"] | None = None
 
 
@@ -46,7 +46,7 @@ class System(NamedTuple):
 
     occasions: Occasion
     start: Gaussian
-    restart: Bool[AnyArray, "time *lanes"] | None = None
+    restart: Bool[AnyArray, " time *lanes"] | None = None
     restart_from: Gaussian | None = None
     diffuse: Float[AnyArray, "state direction"] | None = None
 

@@ -44,27 +44,27 @@ class Dynamics(Protocol):
     def memory(self) -> int | None:
         """How many complete rows fix the state exactly; None if none do."""
 
-    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Any, Starts]:
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Any, Starts]:
         """Arranges the vector for `occasion`, once per series."""
 
-    def occasion(self, arrays: Any, covariates: Float[Array, "covariate *lanes"]) -> Occasion: ...
+    def occasion(self, arrays: Any, covariates: Float[Array, " covariate *lanes"]) -> Occasion: ...
 
 
 class Lanes(NamedTuple):
     """For each lane: the parameter vector that it uses, its segment, and whether that opens a person's series."""
 
-    point: Int[Array, "lane"]
-    first: Int[Array, "lane"]
-    length: Int[Array, "lane"]
-    replayed: Int[Array, "lane"]
-    opening: Int[Array, "lane"]
+    point: Int[Array, " lane"]
+    first: Int[Array, " lane"]
+    length: Int[Array, " lane"]
+    replayed: Int[Array, " lane"]
+    opening: Int[Array, " lane"]
 
 
 def whole_system(
     dynamics: Dynamics,
-    vector: Float[Array, "parameter *lanes"],
+    vector: Float[Array, " parameter *lanes"],
     covariates: Float[Array, "time covariate *lanes"],
-    restart: Bool[Array, "time *lanes"] | None,
+    restart: Bool[Array, " time *lanes"] | None,
 ) -> System:
     """The uncut system, for the filter, smoother and samplers."""
     arrays, starts = dynamics.unpack(vector)

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     curvature: Float[np.ndarray, "problem free free"]
     lower: Float[np.ndarray, "problem free"]
     names: list[str]
-    fixed: Bool[np.ndarray, "free"] | bool = False
+    fixed: Bool[np.ndarray, " free"] | bool = False
 
 
 def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
@@ -52,7 +52,7 @@ def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
     return best, _explain(problem, best)
 
 
-def degenerate(inspect: Inspect, points: np.ndarray, problems: np.ndarray) -> Bool[np.ndarray, "row"]:
+def degenerate(inspect: Inspect, points: np.ndarray, problems: np.ndarray) -> Bool[np.ndarray, " row"]:
     return np.isin(np.arange(len(points)), list(inspect(points, problems)))
 
 

@@ -17,7 +17,7 @@ def most_rows(size: int) -> int:
     return max(1, _MATRIX_CELLS // size**2)
 
 
-def chunks(model: Evaluable, lengths: Int[np.ndarray, "person"], matrices: int = 1) -> list[np.ndarray]:
+def chunks(model: Evaluable, lengths: Int[np.ndarray, " person"], matrices: int = 1) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
     rows = device.budget().rows
     count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
@@ -46,7 +46,7 @@ class Batch:
         self.likelihood = model.likelihood(self.series)
 
     def __call__(
-        self, points: Float[np.ndarray, "row point free"], people: Int[np.ndarray, "row"]
+        self, points: Float[np.ndarray, "row point free"], people: Int[np.ndarray, " row"]
     ) -> tuple[Float[np.ndarray, "row point"], Float[np.ndarray, "row point free"]]:
         rows, each, _ = points.shape
         basis, origin = self.coordinates.internal.of(people)
@@ -56,13 +56,13 @@ class Batch:
         return -loglik.reshape(rows, each), -gradient[:, : basis.shape[1]].reshape(internal.shape) @ basis
 
     def loglik(
-        self, values: Float[np.ndarray, "person"], people: np.ndarray | slice = slice(None)
-    ) -> Float[np.ndarray, "person"]:
+        self, values: Float[np.ndarray, " person"], people: np.ndarray | slice = slice(None)
+    ) -> Float[np.ndarray, " person"]:
         """The log-likelihood of the answers in the user's units, from values of this objective."""
         return -values - self._log_units[people]
 
     def reported(self, points: Float[np.ndarray, "person free"]) -> Float[np.ndarray, "person row"]:
         return self.coordinates.reported(points)
 
-    def inspect(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, "row"]) -> dict[int, Failure]:
+    def inspect(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, " row"]) -> dict[int, Failure]:
         return self.model.inspect(self.coordinates.internal.of(people)(points), self.series.take(people))

@@ -31,7 +31,7 @@ class Concentrated:
         self.batches = [Batch(model, series.take(people), (units, self.coordinates)) for people in self.chunks]
 
     def __call__(
-        self, shared: Float[np.ndarray, "row point shared"], groups: Int[np.ndarray, "row"]
+        self, shared: Float[np.ndarray, "row point shared"], groups: Int[np.ndarray, " row"]
     ) -> tuple[np.ndarray, np.ndarray]:
         owner, (_, each, size) = self.groups.owner(), shared.shape
 

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 # Takes several points for each of the named problems; returns their values and gradients.
 Objective = Callable[
-    [Float[np.ndarray, "row point free"], Int[np.ndarray, "row"]],
+    [Float[np.ndarray, "row point free"], Int[np.ndarray, " row"]],
     tuple[Float[np.ndarray, "row point"], Float[np.ndarray, "row point free"]],
 ]
 
@@ -26,9 +26,9 @@ _SHORTEST_STEP = 1e-9
 class Search:
     """Where each row stands. `problem` tells the objective which problem a row belongs to; rows may share one."""
 
-    problem: Int[np.ndarray, "row"]
+    problem: Int[np.ndarray, " row"]
     point: Float[np.ndarray, "row free"]
-    value: Float[np.ndarray, "row"]
+    value: Float[np.ndarray, " row"]
     gradient: Float[np.ndarray, "row free"]
     curvature: Float[np.ndarray, "row free free"]
     lower: Float[np.ndarray, "row free"]
@@ -74,7 +74,7 @@ def restrict(curvature: np.ndarray, held: np.ndarray) -> np.ndarray:
 
 def descend(
     objective: Objective, search: Search, tolerance: np.ndarray | float, most_steps: int
-) -> Bool[np.ndarray, "row"]:
+) -> Bool[np.ndarray, " row"]:
     """Moves `search` downhill by BFGS, and says which rows have settled.
 
     A row has settled when its squared distance from the minimum, in standard errors, is under `tolerance`.

@@ -17,7 +17,7 @@ def person_seeds(people: Iterable[object], seed: int) -> Seeds:
     return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 2)
 
 
-def numbered(seeds: Seeds, number: Int[np.ndarray, "person"]) -> Seeds:
+def numbered(seeds: Seeds, number: Int[np.ndarray, " person"]) -> Seeds:
     """The seeds of these repetitions. The generators scramble their seeds, so neighbouring ones are unrelated."""
     return seeds + np.stack([0 * number, number + 1], 1).astype(np.uint32)
 
@@ -28,7 +28,7 @@ class Streams:
     def __init__(self, seeds: Seeds) -> None:
         self._generators = [np.random.default_rng(seed) for seed in seeds]
 
-    def draw(self, kind: str, counts: Int[np.ndarray, "person"] | int, *shape: int) -> Float[np.ndarray, "row ..."]:
+    def draw(self, kind: str, counts: Int[np.ndarray, " person"] | int, *shape: int) -> Float[np.ndarray, "row ..."]:
         """`kind` names a method of NumPy's generators."""
         sizes = np.broadcast_to(counts, len(self._generators))
         return np.concatenate(

@@ -20,11 +20,11 @@ class Estimates:
 
     values: Float[np.ndarray, "person row"]
     root: Float[np.ndarray, "person row free"]
-    loglik: Float[np.ndarray, "person"]
-    n_obs: Int[np.ndarray, "person"]
-    status: Shaped[np.ndarray, "person"]
-    message: Shaped[np.ndarray, "person"]
-    took_part: Bool[np.ndarray, "person"]
+    loglik: Float[np.ndarray, " person"]
+    n_obs: Int[np.ndarray, " person"]
+    status: Shaped[np.ndarray, " person"]
+    message: Shaped[np.ndarray, " person"]
+    took_part: Bool[np.ndarray, " person"]
 
     @classmethod
     def blank(cls, table: ParameterTable, n_obs: np.ndarray) -> "Estimates":
@@ -40,7 +40,7 @@ class Estimates:
         )
 
     @property
-    def fitted(self) -> Int[np.ndarray, "fitted"]:
+    def fitted(self) -> Int[np.ndarray, " fitted"]:
         """The people who have estimates."""
         return np.flatnonzero(np.isfinite(self.loglik))
 

@@ -34,14 +34,14 @@ class Gaps(NamedTuple):
 
     terms: slice
     levels: Float[np.ndarray, "level term"] | None
-    known: Bool[np.ndarray, "row"]
-    opens_unit: Bool[np.ndarray, "row"]
-    opens_period: Bool[np.ndarray, "row"]
-    persistence: Float[np.ndarray, "person"]
-    people: Int[np.ndarray, "unit"]
+    known: Bool[np.ndarray, " row"]
+    opens_unit: Bool[np.ndarray, " row"]
+    opens_period: Bool[np.ndarray, " row"]
+    persistence: Float[np.ndarray, " person"]
+    people: Int[np.ndarray, " unit"]
 
 
-def affected(fitted: Fitted, gaps: Sequence[Gaps]) -> Int[np.ndarray, "affected"]:
+def affected(fitted: Fitted, gaps: Sequence[Gaps]) -> Int[np.ndarray, " affected"]:
     """The people whose estimates depend on what is imputed."""
     lacking = np.intersect1d(fitted.estimates.fitted, np.concatenate([gap.people for gap in gaps]))
     return fitted.estimates.fitted if fitted.pooled and len(lacking) else lacking

@@ -46,8 +46,8 @@ class Likelihood:
             require_room(tape_per_step * self._longest)
 
     def __call__(
-        self, points: Float[np.ndarray, "point parameter"], people: Int[np.ndarray, "point"]
-    ) -> tuple[Float[np.ndarray, "point"], Float[np.ndarray, "point parameter"]]:
+        self, points: Float[np.ndarray, "point parameter"], people: Int[np.ndarray, " point"]
+    ) -> tuple[Float[np.ndarray, " point"], Float[np.ndarray, "point parameter"]]:
         counts = self._people.counts[people]
         share = min(self._lanes, max(8 * self._width, -(-counts.sum() // parallel.cores()) + counts.max()))
         calls = parallel.split(counts, share, self._most_points(points))

@@ -39,7 +39,7 @@ class Quantities(NamedTuple):
 
     labels: tuple[Label, ...]
     compute: Callable[
-        [Float[np.ndarray, "row point person"], Int[np.ndarray, "person"]], Float[np.ndarray, "quantity point person"]
+        [Float[np.ndarray, "row point person"], Int[np.ndarray, " person"]], Float[np.ndarray, "quantity point person"]
     ]
 
 

@@ -33,11 +33,11 @@ class Optimum(NamedTuple):
     """`root @ root.T` is the inverse Hessian of the coordinates that are not `held`."""
 
     point: Float[np.ndarray, "row free"]
-    value: Float[np.ndarray, "row"]
+    value: Float[np.ndarray, " row"]
     root: Float[np.ndarray, "row free free"]
     held: Bool[np.ndarray, "row free"]
     flattest: Float[np.ndarray, "row free"]
-    outcome: Int[np.ndarray, "row"]
+    outcome: Int[np.ndarray, " row"]
 
 
 def minimise(objective: Objective, search: Search, abandon: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Optimum:

@@ -50,22 +50,22 @@ class ParameterTable:
     """
 
     labels: tuple[Label, ...]
-    source: Int[np.ndarray, "row"]
-    fixed: Float[np.ndarray, "row"]
-    lower: Float[np.ndarray, "row"]
-    personal: Bool[np.ndarray, "row"]
+    source: Int[np.ndarray, " row"]
+    fixed: Float[np.ndarray, " row"]
+    lower: Float[np.ndarray, " row"]
+    personal: Bool[np.ndarray, " row"]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def leaders(self) -> Int[np.ndarray, "free"]:
+    def leaders(self) -> Int[np.ndarray, " free"]:
         """The first row of each free parameter."""
         sources, first = np.unique(self.source, return_index=True)
         return first[sources >= 0]
 
     @cached_property
-    def is_slope(self) -> Bool[np.ndarray, "row"]:
+    def is_slope(self) -> Bool[np.ndarray, " row"]:
         return np.array([label.moderator is not None for label in self.labels])
 
     @property
@@ -103,7 +103,7 @@ class ParameterTable:
         unit = np.eye(len(self))[self.leaders]
         return Constraints(pivots, (unit - unit[last] * (source >= 0)[:, None])[pivots], fixed[pivots])
 
-    def at(self, rows: Int[np.ndarray, "constraint"], values: np.ndarray | float = 0.0) -> "Constraints":
+    def at(self, rows: Int[np.ndarray, " constraint"], values: np.ndarray | float = 0.0) -> "Constraints":
         """These leading rows have these values."""
         return Constraints(self.source[rows], np.eye(len(self))[rows], np.broadcast_to(values, len(rows)))
 
@@ -111,9 +111,9 @@ class ParameterTable:
 class Constraints(NamedTuple):
     """`matrix @ values = target`. Each has its own *pivot*: the first free parameter that it involves."""
 
-    pivots: Int[np.ndarray, "constraint"]
+    pivots: Int[np.ndarray, " constraint"]
     matrix: Float[np.ndarray, "constraint row"]
-    target: Float[np.ndarray, "constraint"]
+    target: Float[np.ndarray, " constraint"]
 
 
 class Affine(NamedTuple):

@@ -36,7 +36,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    model: Model, series: Series, candidates: Bool[np.ndarray, "free"], gamma: float, progress: bool
+    model: Model, series: Series, candidates: Bool[np.ndarray, " free"], gamma: float, progress: bool
 ) -> tuple[Estimates, Selection]:
     """The estimates have no covariance, because the usual one does not hold after selection."""
     estimates = Estimates.blank(model.table, series.occasions_answered())
@@ -70,7 +70,7 @@ def select(
 
 
 def _follow_path(
-    batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[np.ndarray, "row"], gamma: float
+    batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[np.ndarray, " row"], gamma: float
 ) -> tuple[Search, Selection]:
     everyone, total = np.arange(len(n_obs)), candidates.sum()
     # Each effect is weighed by the SD of its score, given the unpenalised parameters, so that all compete as z-values.
@@ -141,8 +141,8 @@ def _folded(batch: Batch, people: np.ndarray, sign: np.ndarray, penalty: np.ndar
 
 
 def _refit(
-    batch: Batch, search: Search, changed: Bool[np.ndarray, "row"], start: np.ndarray
-) -> Bool[np.ndarray, "row"]:
+    batch: Batch, search: Search, changed: Bool[np.ndarray, " row"], start: np.ndarray
+) -> Bool[np.ndarray, " row"]:
     """Refits, in place and from the lasso's point, the rows whose set of effects changed."""
     valid = np.ones(len(changed), bool)
     if changed.any():

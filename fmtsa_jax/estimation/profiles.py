@@ -57,7 +57,7 @@ def _distance(
     room: np.ndarray,
     best: np.ndarray,
     target: float,
-) -> Float[np.ndarray, "row"]:
+) -> Float[np.ndarray, " row"]:
     """How far `normal @ point` can rise before the signed root of the deviance reaches `target`.
 
     That root is nearly linear in the distance, so secant steps serve, with bisection when they leave the bracket.

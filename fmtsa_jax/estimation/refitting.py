@@ -25,8 +25,8 @@ _MOST_STEPS = 150
 class Copies(NamedTuple):
     """Some repetitions of some people. In a pooled fit, each repetition of everyone is one of the `groups`."""
 
-    people: Int[np.ndarray, "copy"]
-    number: Int[np.ndarray, "copy"]
+    people: Int[np.ndarray, " copy"]
+    number: Int[np.ndarray, " copy"]
     groups: Ragged | None
 
 
@@ -114,7 +114,7 @@ class Reopened:
 
     def constrained(
         self, problems: np.ndarray, starts: np.ndarray, fixed: Float[np.ndarray, "row free free"], curvature: np.ndarray
-    ) -> tuple[Search, Bool[np.ndarray, "row"]]:
+    ) -> tuple[Search, Bool[np.ndarray, " row"]]:
         """Minimises without moving in the subspaces onto which `fixed` projects. Also says which minima are valid."""
         free = np.eye(starts.shape[1]) - fixed
 

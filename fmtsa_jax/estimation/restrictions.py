@@ -10,7 +10,7 @@ from fmtsa_jax.estimation.refitting import Copies, Fitted
 
 
 def deviances(
-    fitted: Fitted, sets: Sequence[Int[np.ndarray, "rows"]], progress: bool
+    fitted: Fitted, sets: Sequence[Int[np.ndarray, " rows"]], progress: bool
 ) -> Float[np.ndarray, "person set"]:
     """Twice the log-likelihood that is lost by fixing each set of free rows at zero; NaN if that fit fails."""
     result = np.full((len(fitted.series), len(sets)), np.nan)

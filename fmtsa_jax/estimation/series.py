@@ -12,22 +12,22 @@ from jaxtyping import Bool, Float, Int, Shaped
 class Ragged:
     """Consecutive groups of rows, possibly empty, with reductions per group."""
 
-    counts: Int[np.ndarray, "group"]
+    counts: Int[np.ndarray, " group"]
 
     @cached_property
-    def starts(self) -> Int[np.ndarray, "group"]:
+    def starts(self) -> Int[np.ndarray, " group"]:
         return self.counts.cumsum() - self.counts
 
     def spread(self, values: Shaped[np.ndarray, "... group"]) -> Shaped[np.ndarray, "... row"]:
         return values.repeat(self.counts, axis=-1)
 
-    def owner(self) -> Int[np.ndarray, "row"]:
+    def owner(self) -> Int[np.ndarray, " row"]:
         return self.spread(np.arange(len(self.counts)))
 
-    def positions(self) -> Int[np.ndarray, "row"]:
+    def positions(self) -> Int[np.ndarray, " row"]:
         return np.arange(self.counts.sum()) - self.spread(self.starts)
 
-    def rows_of(self, groups: Int[np.ndarray, "chosen"]) -> Int[np.ndarray, "row"]:
+    def rows_of(self, groups: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " row"]:
         chosen = Ragged(self.counts[groups])
         return np.arange(chosen.counts.sum()) + chosen.spread(self.starts[groups] - chosen.starts)
 
@@ -42,7 +42,7 @@ class Ragged:
     def total(self, values: Shaped[np.ndarray, "... row"]) -> Shaped[np.ndarray, "... group"]:
         return self.reduce(np.add, values, 0)
 
-    def where(self, mask: Bool[np.ndarray, "row"]) -> "tuple[Int[np.ndarray, 'kept'], Ragged]":
+    def where(self, mask: Bool[np.ndarray, " row"]) -> "tuple[Int[np.ndarray, ' kept'], Ragged]":
         rows = np.flatnonzero(mask)
         return rows, Ragged(np.diff(np.searchsorted(rows, self.starts), append=len(rows)))
 
@@ -92,8 +92,8 @@ class Series:
 
     answers: Float[np.ndarray, "item row"]
     covariates: Float[np.ndarray, "covariate row"]
-    begins: Bool[np.ndarray, "row"]
-    counted: Bool[np.ndarray, "row"]
+    begins: Bool[np.ndarray, " row"]
+    counted: Bool[np.ndarray, " row"]
     people: Ragged
 
     def __len__(self) -> int:
@@ -104,17 +104,17 @@ class Series:
         return ~np.isnan(self.answers)
 
     @cached_property
-    def any_answered(self) -> Bool[np.ndarray, "row"]:
+    def any_answered(self) -> Bool[np.ndarray, " row"]:
         return np.logical_or.reduce(self.answered)
 
     @cached_property
-    def all_answered(self) -> Bool[np.ndarray, "row"]:
+    def all_answered(self) -> Bool[np.ndarray, " row"]:
         return np.logical_and.reduce(self.answered)
 
-    def occasions_answered(self) -> Int[np.ndarray, "person"]:
+    def occasions_answered(self) -> Int[np.ndarray, " person"]:
         return self.people.total(self.any_answered & self.counted)
 
-    def take(self, people: Int[np.ndarray, "chosen"]) -> "Series":
+    def take(self, people: Int[np.ndarray, " chosen"]) -> "Series":
         rows = self.people.rows_of(people)
         answers, covariates = self.answers.take(rows, axis=1), self.covariates.take(rows, axis=1)
         return Series(answers, covariates, self.begins[rows], self.counted[rows], Ragged(self.people.counts[people]))

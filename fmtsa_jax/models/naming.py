@@ -139,7 +139,7 @@ def parameter_table(
             raise InputError(f"{name!r} is fixed at two different values, directly or through equal=.")
         values[tied] = value
     free = np.isnan(values)
-    source: Int[np.ndarray, "row"] = np.where(free, np.searchsorted(np.unique(group[free]), group), -1)
+    source: Int[np.ndarray, " row"] = np.where(free, np.searchsorted(np.unique(group[free]), group), -1)
     personal = np.array(
         [
             label.block in ("mean", "intercept") and label.moderator is None and label.outcome is not None

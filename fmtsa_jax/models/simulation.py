@@ -80,7 +80,7 @@ def _values(
     return np.tile(named_values(model, parameters), (len(sample.people), 1))
 
 
-def named_values(model: Estimable, parameters: Mapping[str, float]) -> Float[np.ndarray, "row"]:
+def named_values(model: Estimable, parameters: Mapping[str, float]) -> Float[np.ndarray, " row"]:
     """Unnamed variances and loadings are 1, and all else is 0."""
     table = model.table
     values = np.array(

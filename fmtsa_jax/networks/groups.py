@@ -142,7 +142,7 @@ def _require_random_lags(fit: Any) -> None:
         raise InputError("Comparing groups needs a model in which every lagged effect varies between people.")
 
 
-def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, "person"]) -> tuple[np.ndarray, ...]:
+def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, " person"]) -> tuple[np.ndarray, ...]:
     parts = own[:, ~second], own[:, second]
     variances, df = np.array([part.var(1, ddof=1) / part.shape[1] for part in parts]), np.bincount(second)[:, None] - 1
     variances = np.where(variances > 1e-24, variances, np.nan)  # an edge may be fixed
@@ -150,7 +150,7 @@ def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, "pers
     return _CONTRASTS @ means, np.sqrt(_CONTRASTS**2 @ variances), variances.sum(0) ** 2 / (variances**2 / df).sum(0)
 
 
-def _mlvar_effects(fit: MultilevelVARFit, second: Bool[np.ndarray, "person"]) -> tuple[np.ndarray, ...]:
+def _mlvar_effects(fit: MultilevelVARFit, second: Bool[np.ndarray, " person"]) -> tuple[np.ndarray, ...]:
     products, size, people = fit.products(), len(fit.model.variables), len(second)
     sums, design = products.temporal()
     by_group = np.broadcast_to(second[:, None], (size, people, 1 + size))

@@ -41,7 +41,7 @@ class Source(NamedTuple):
     directed: bool
     scale: str
     people: pd.Index
-    codes: Int[np.ndarray, "network"]
+    codes: Int[np.ndarray, " network"]
     draw: Callable[[np.ndarray, int, int], Float[np.ndarray, "sender receiver 1+draw network"]]
     has_errors: bool = True
     scored: bool = False
@@ -50,7 +50,7 @@ class Source(NamedTuple):
         parts = (codes[codes < 0], codes[codes >= 0])
         return np.concatenate([self.draw(part, 0, 0)[:, :, 0] for part in parts if len(part)], 2)
 
-    def chosen(self, person: Any) -> Int[np.ndarray, "network"]:
+    def chosen(self, person: Any) -> Int[np.ndarray, " network"]:
         if person is None:
             return self.codes
         if not len(self.people) or self.codes.max() < 0:
@@ -117,7 +117,7 @@ def _lag_rows(labels: Sequence[Label], nodes: Sequence[str], lag: int) -> Int[np
     return np.array([[rows[Label("lag", to, of, lag)] for to in nodes] for of in nodes])
 
 
-def _symmetric(pairs: Float[np.ndarray, "pair *lanes"], size: int) -> Float[np.ndarray, "node node *lanes"]:
+def _symmetric(pairs: Float[np.ndarray, " pair *lanes"], size: int) -> Float[np.ndarray, "node node *lanes"]:
     matrix = np.zeros((size, size, *pairs.shape[1:]))
     matrix[np.tril_indices(size, -1)] = pairs
     return matrix + matrix.swapaxes(0, 1)

@@ -169,7 +169,7 @@ class Calibrated:
         ]
         return _mean(statistic), np.stack(pooled, 1)
 
-    def noise(self) -> Float[np.ndarray, "person"]:
+    def noise(self) -> Float[np.ndarray, " person"]:
         """A normal deviate that is large if the items hold measurement error that the model lacks."""
         return _mean(self.calibration.errors.noise)
 

@@ -132,7 +132,7 @@ class Findings:
                 f"fit.findings() and findings.csv list. Chance alone gives about {tested * each * (~common).sum():.1f}."
             )
 
-    def _beyond_chance(self, counts: np.ndarray, people: int) -> Bool[np.ndarray, "candidate"]:
+    def _beyond_chance(self, counts: np.ndarray, people: int) -> Bool[np.ndarray, " candidate"]:
         each = self.alpha / len(self.rows)
         return (counts > 0) & (special.bdtrc(np.maximum(counts - 1, 0), max(people, 1), each) < each)
 

@@ -256,7 +256,7 @@ class Fit:
         return numbers
 
     def long_table(
-        self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, "row"]
+        self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, " row"]
     ) -> pd.DataFrame:
         return tables.long_table(
             self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax())

@@ -156,7 +156,7 @@ class MultilevelFit(ABC):
 
     @abstractmethod
     def network_draws(
-        self, who: np.ndarray | None, covariates: Float[np.ndarray, "term"], standardised: bool, draws: int, seed: int
+        self, who: np.ndarray | None, covariates: Float[np.ndarray, " term"], standardised: bool, draws: int, seed: int
     ) -> Float[np.ndarray, "label 1+draw who"]:
         """The estimate and then draws, for some places in `fitted` or, with None, for the typical person."""
 
@@ -164,7 +164,7 @@ class MultilevelFit(ABC):
     def _scored(self, diary: Diary) -> Self: ...
 
     @cached_property
-    def fitted(self) -> Int[np.ndarray, "fitted"]:
+    def fitted(self) -> Int[np.ndarray, " fitted"]:
         return np.setdiff1d(np.arange(len(self.sample.people) * bool(self.estimates)), list(self.left_out))
 
     @cached_property
@@ -182,7 +182,7 @@ class MultilevelFit(ABC):
         scored = f"{count(len(self.fitted), 'person', 'people')} scored under a population of " * outcome.scored
         return f"{scored}{size}: {outcome.status}{numbers * bool(self.estimates)}."
 
-    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, "term"]:
+    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, " term"]:
         """What `network_draws` takes for these values."""
         return self.scenarios.at(values)[:, 0]
 

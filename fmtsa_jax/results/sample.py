@@ -152,7 +152,7 @@ class Sample:
             digest.update(part.astype("<f8").tobytes())
         return Overview(answers, covariates, attendance, digest.hexdigest())
 
-    def pooled_spread(self, weights: Float[np.ndarray, "person"] | None = None) -> Spread:
+    def pooled_spread(self, weights: Float[np.ndarray, " person"] | None = None) -> Spread:
         """The moderators over everyone's answered occasions, as one person's."""
         weights = self.overview.attendance["answered"].to_numpy() if weights is None else weights
         weights = weights * ~np.isnan(self.overview.covariates.low).any(0)
@@ -191,7 +191,7 @@ class Sample:
         return Gaps(terms, levels, is_known, opens, grid.opens_period, persistence, grid.person[starts[lacking]])
 
 
-def _fill_note(moderator: Encoded, answered: Bool[np.ndarray, "row"]) -> str:
+def _fill_note(moderator: Encoded, answered: Bool[np.ndarray, " row"]) -> str:
     unknown = ~moderator.known
     return (
         f"{moderator.moderator.name} was unknown at {count(int((unknown & answered).sum()), 'answered occasion')} "

@@ -21,7 +21,7 @@ class Scenarios:
     """
 
     def __init__(
-        self, sample: Sample, weights: Float[np.ndarray, "person"] | None, spread: Spread | None = None
+        self, sample: Sample, weights: Float[np.ndarray, " person"] | None, spread: Spread | None = None
     ) -> None:
         self.sample, self.spread, self.answer_sd = (
             sample,
@@ -63,7 +63,7 @@ class Scenarios:
             scenarios[f"{moderator.name} {name}"] = covariates
         return scenarios
 
-    def extrapolated(self, covariates: Covariates) -> Bool[np.ndarray, "person"]:
+    def extrapolated(self, covariates: Covariates) -> Bool[np.ndarray, " person"]:
         low, high = self.spread.low, self.spread.high
         slack = 1e-9 * (high - low)
         return np.logical_or.reduce((covariates < low - slack) | (covariates > high + slack))

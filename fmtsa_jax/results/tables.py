@@ -28,7 +28,7 @@ def long_table(
     people: pd.Index,
     labels: Sequence[Label],
     numbers: dict[str, Float[np.ndarray, "person row"]],
-    shared: Bool[np.ndarray, "row"],
+    shared: Bool[np.ndarray, " row"],
     representative: int,
 ) -> pd.DataFrame:
     """A row per person and label. `shared` labels come first and once, with the `representative` person's numbers."""

@@ -31,7 +31,7 @@ def messages(plain: Any, quoting: bool = False) -> Any:
     return _SHIFTS.sub("shifts", _VALUES.sub("has one value", plain)) if quoting and isinstance(plain, str) else plain
 
 
-def sample(whole: Sample, weights: Float[np.ndarray, "person"] | None) -> Sample:
+def sample(whole: Sample, weights: Float[np.ndarray, " person"] | None) -> Sample:
     """With `weights`, people are pooled, and only everyone's moderators together are needed."""
     overview, people = whole.overview, len(whole.people)
     covariates = overview.covariates

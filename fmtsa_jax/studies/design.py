@@ -103,7 +103,7 @@ class Design:
             Gridded(pd.DataFrame(0, [0], roles.named), grid.scheduled - np.int8(1), grid, roles, values), (), False
         )
 
-    def skipped(self, generators: Sequence[np.random.Generator]) -> Bool[np.ndarray, "row"] | None:
+    def skipped(self, generators: Sequence[np.random.Generator]) -> Bool[np.ndarray, " row"] | None:
         """Nights, unanswered beeps, and all after dropping out; None if there is none of these."""
         if self.compliance == 1 and not self.dropout and not self.night:
             return None

@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
     names: Sequence[str]
     numbers: Float[np.ndarray, "column replication name"]
-    status: Int[np.ndarray, "replication"]
+    status: Int[np.ndarray, " replication"]
     message: str = ""
 
 

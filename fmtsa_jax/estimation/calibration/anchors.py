@@ -86,7 +86,7 @@ class Anchors:
         return (points - self._shift[problems, None]) @ self.axes[problems].mT
 
     def holding(
-        self, zeros: Bool[np.ndarray, "problem free"], problems: Int[np.ndarray, "problem"], close: float = _CLOSE
+        self, zeros: Bool[np.ndarray, "problem free"], problems: Int[np.ndarray, " problem"], close: float = _CLOSE
     ) -> Search:
         """The best points with these coordinates at zero. Their value is infinite if there is none."""
 

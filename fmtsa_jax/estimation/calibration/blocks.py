@@ -22,7 +22,7 @@ class Blocks(NamedTuple):
     score: Float[np.ndarray, "problem block free"]
     information: Float[np.ndarray, "problem block free free"]
 
-    def merged(self, counts: Int[np.ndarray, "problem"]) -> "Iterator[tuple[np.ndarray, Blocks]]":
+    def merged(self, counts: Int[np.ndarray, " problem"]) -> "Iterator[tuple[np.ndarray, Blocks]]":
         """The problems that want equally many blocks, with their neighbouring blocks merged into those."""
         now = self.score.shape[1]
         for count in np.unique(counts):
@@ -68,7 +68,7 @@ class Sums(NamedTuple):
 def block_sums(
     design: Design,
     points: Float[np.ndarray, "person point parameter"],
-    people: Int[np.ndarray, "person"],
+    people: Int[np.ndarray, " person"],
     cov: Float[np.ndarray, "person free free"] | None = None,
 ) -> Sums:
     """The first point is a person's own, and the others are its neighbours. `spent` needs the estimates' `cov`."""
@@ -92,7 +92,7 @@ def block_sums(
     return Sums(Blocks(edges[:, :, 0, 1:-1].copy(), information), spent, edges[:, :, 1].sum(1))
 
 
-def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, "person"]) -> np.ndarray:
+def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, " person"]) -> np.ndarray:
     """Scores are dependent only for as long as the moderator, or the answers, remember. Blocks outlast that."""
     wanted = answers / memory / _MEMORIES_PER_BLOCK
     return _COUNTS[np.maximum(np.searchsorted(_COUNTS, 1.2 * wanted, side="right") - 1, 0)]
@@ -116,7 +116,7 @@ def inverse(information: np.ndarray, held: Bool[np.ndarray, "... free"]) -> Floa
     return np.where(cut, 0, np.where(usable, np.linalg.inv(ridged), np.nan))
 
 
-def _padded(counts: Int[np.ndarray, "group"]) -> Int[np.ndarray, "group place"]:
+def _padded(counts: Int[np.ndarray, " group"]) -> Int[np.ndarray, "group place"]:
     """The indices of consecutive groups, filled up with -1."""
     places = np.arange(counts.max())
     return np.where(places < counts[:, None], (counts.cumsum() - counts)[:, None] + places, -1)

@@ -42,9 +42,9 @@ class Design:
 
     def map(
         self,
-        work: Callable[[Int[np.ndarray, "answer"], Float[np.ndarray, "slot moment column"]], Result],
+        work: Callable[[Int[np.ndarray, " answer"], Float[np.ndarray, "slot moment column"]], Result],
         points: Float[np.ndarray, "person point parameter"],
-        people: Int[np.ndarray, "person"],
+        people: Int[np.ndarray, " person"],
     ) -> Iterator[Result]:
         """`work` gets some answers of these people, and their regression in the leading slots. The last slot is 0."""
         (_, count, size), items = points.shape, self._dynamics.items

@@ -18,9 +18,9 @@ _NOTHING = 1e-3
 class Clock(NamedTuple):
     """`time_of_day` is constant if the diary has no days. Covariates that `are_time` themselves are left alone."""
 
-    elapsed: Float[np.ndarray, "row"]
-    time_of_day: Float[np.ndarray, "row"]
-    are_time: Bool[np.ndarray, "term"]
+    elapsed: Float[np.ndarray, " row"]
+    time_of_day: Float[np.ndarray, " row"]
+    are_time: Bool[np.ndarray, " term"]
 
 
 def detrended(series: Series, clock: Clock) -> tuple[Series, Bool[np.ndarray, "term person"]]:

@@ -20,8 +20,8 @@ class Errors(NamedTuple):
 
     shift: Float[np.ndarray, "person row"]
     root: Float[np.ndarray, "person row column"]
-    df: Float[np.ndarray, "person"]
-    noise: Float[np.ndarray, "person"]
+    df: Float[np.ndarray, " person"]
+    noise: Float[np.ndarray, " person"]
 
 
 def jackknife(anchors: Anchors) -> Errors:

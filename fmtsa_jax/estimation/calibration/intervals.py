@@ -30,7 +30,7 @@ class Margins(NamedTuple):
 
 
 def around(
-    centre: Column, margins: Margins, stretch: Column, level: float, positive: Bool[np.ndarray, "quantity"]
+    centre: Column, margins: Margins, stretch: Column, level: float, positive: Bool[np.ndarray, " quantity"]
 ) -> dict[str, Column]:
     """The upper margin is longer by `stretch`. What must be `positive`, and clearly is, gets them on the log scale."""
     below = margins.at(wald.critical_value(level))

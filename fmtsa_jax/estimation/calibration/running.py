@@ -27,14 +27,14 @@ class Calibration(NamedTuple):
 
     errors: Errors
     tests: Tests
-    inflation: Float[np.ndarray, "person"]
+    inflation: Float[np.ndarray, " person"]
 
 
 class Job(NamedTuple):
     """`absent` marks the slopes that a selection left out. They are coordinates, as the selection's were."""
 
     fitted: Fitted
-    sets: Sequence[Int[np.ndarray, "rows"]]
+    sets: Sequence[Int[np.ndarray, " rows"]]
     absent: Bool[np.ndarray, "person free"] | None = None
 
     def anchors(self, copies: Copies, series: Series | None = None) -> tuple[Anchors, Bool[np.ndarray, "problem free"]]:
@@ -45,7 +45,7 @@ class Job(NamedTuple):
         return Anchors(opened, model.table.at(np.zeros(0, int))), self.absent[copies.people]
 
 
-def load(job: Job) -> Float[np.ndarray, "person"]:
+def load(job: Job) -> Float[np.ndarray, " person"]:
     """Free parameters per answered item; NaN where there is no fit, or too little data for calibrated answers."""
     fitted, table, series = job.fitted, job.fitted.model.table, job.fitted.series
     answers, people = series.people.total(series.answered & series.counted).sum(0), fitted.estimates.fitted
@@ -58,7 +58,7 @@ def load(job: Job) -> Float[np.ndarray, "person"]:
     return np.where(usable, size / np.maximum(answers, 1), np.nan)
 
 
-def calibrate(job: Job, wanted: Bool[np.ndarray, "person"]) -> Calibration:
+def calibrate(job: Job, wanted: Bool[np.ndarray, " person"]) -> Calibration:
     (people, rows), share = job.fitted.estimates.values.shape, load(job)
     by_row, by_set = np.full((people, rows), np.nan), np.full((people, len(job.sets)), np.nan)
 
@@ -72,7 +72,7 @@ def calibrate(job: Job, wanted: Bool[np.ndarray, "person"]) -> Calibration:
 
 
 def without_trends(
-    job: Job, wanted: Bool[np.ndarray, "person"], clock: Clock, rows: Int[np.ndarray, "other"]
+    job: Job, wanted: Bool[np.ndarray, " person"], clock: Clock, rows: Int[np.ndarray, " other"]
 ) -> Float[np.ndarray, "person row"]:
     """The deviates of the slopes and of these other rows, once trends and daily cycles are gone from the data."""
     series, model = job.fitted.series, job.fitted.model
@@ -92,7 +92,7 @@ def without_trends(
     return _gathered(job, work, wanted, [np.full(job.fitted.estimates.values.shape, np.nan)], "Checking trends")[0]
 
 
-def of_constraints(fitted: Fitted, constraints: Constraints) -> Float[np.ndarray, "person"]:
+def of_constraints(fitted: Fitted, constraints: Constraints) -> Float[np.ndarray, " person"]:
     def work(copies: Copies) -> list[np.ndarray]:
         return [slopes.of_constraints(Anchors(fitted.reopen(copies), constraints))]
 

@@ -24,10 +24,10 @@ class Tests(NamedTuple):
 
 
 class _Set(NamedTuple):
-    coordinates: Int[np.ndarray, "tested"]
+    coordinates: Int[np.ndarray, " tested"]
     stages: set[int]
-    counts: Int[np.ndarray, "problem"]
-    overlap: Float[np.ndarray, "problem"]
+    counts: Int[np.ndarray, " problem"]
+    overlap: Float[np.ndarray, " problem"]
     # The test of an intercept is about variables that are 0, and may miss a large effect where they really are.
     always_fitted: bool
 
@@ -50,7 +50,7 @@ class _Set(NamedTuple):
         return flips.single(blocks, values, gradients, held[problems]) / np.sqrt(self.overlap[problems, None])
 
 
-def free_slopes(model: Model) -> Int[np.ndarray, "slope"]:
+def free_slopes(model: Model) -> Int[np.ndarray, " slope"]:
     return np.intersect1d(model.table.leaders, list(model.slopes)).astype(int)
 
 
@@ -107,7 +107,7 @@ def at_once(
     return _by_row(anchors, deviates)
 
 
-def of_constraints(anchors: Anchors) -> Float[np.ndarray, "person"]:
+def of_constraints(anchors: Anchors) -> Float[np.ndarray, " person"]:
     """The p-value of all the constraints together."""
     model, (count, size) = anchors.model, anchors.point.shape
     rows = model.table.leaders[anchors.pivots + anchors.opened.own]
@@ -128,7 +128,7 @@ def _anchored(anchors: Anchors, zeros: np.ndarray, problems: np.ndarray) -> tupl
     return search.point, blocks
 
 
-def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, "free"]:
+def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, " free"]:
     return np.isin(np.arange(size), [coordinate for one in sets for coordinate in one.coordinates])
 
 

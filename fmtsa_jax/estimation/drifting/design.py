@@ -20,7 +20,7 @@ class Structure:
     def points(self, term: int) -> list[int]:
         return sorted(row for own, row in self.changes if own == term)
 
-    def periods(self, term: int, length: int) -> Int[np.ndarray, "row"]:
+    def periods(self, term: int, length: int) -> Int[np.ndarray, " row"]:
         return np.searchsorted(self.points(term), np.arange(length), side="right")
 
     def kind(self, term: int) -> str:
@@ -46,15 +46,15 @@ class Regression(NamedTuple):
         scales: What each regressor was divided by; last, the outcome's divisor.
     """
 
-    outcome: Float[np.ndarray, "row"]
+    outcome: Float[np.ndarray, " row"]
     regressors: Float[np.ndarray, "term row"]
-    usable: Bool[np.ndarray, "row"]
+    usable: Bool[np.ndarray, " row"]
     to_user: Float[np.ndarray, "term term"]
-    offset: Float[np.ndarray, "term"]
-    scales: Float[np.ndarray, "term+1"]
+    offset: Float[np.ndarray, " term"]
+    scales: Float[np.ndarray, " term+1"]
 
     @classmethod
-    def of(cls, outcome: np.ndarray, regressors: np.ndarray, about_zero: Bool[np.ndarray, "term"]) -> "Regression":
+    def of(cls, outcome: np.ndarray, regressors: np.ndarray, about_zero: Bool[np.ndarray, " term"]) -> "Regression":
         """A slope that changes turns the regression line about a pivot: zero for the terms `about_zero`, else the
         lower of two values or the mean. For a constant slope the pivot makes no difference.
         """
@@ -98,12 +98,12 @@ class Candidate(NamedTuple):
 
     data: Regression
     structure: Structure
-    point: Float[np.ndarray, "variance"]
+    point: Float[np.ndarray, " variance"]
 
-    def drifts(self) -> Float[np.ndarray, "walk"]:
+    def drifts(self) -> Float[np.ndarray, " walk"]:
         return self.point[: len(self.structure.walks)] ** 2 / len(self.data.outcome)
 
-    def noise(self) -> Float[np.ndarray, "row"]:
+    def noise(self) -> Float[np.ndarray, " row"]:
         return np.exp(self.point[len(self.structure.walks) :])[self.structure.periods(NOISE, len(self.data.outcome))]
 
     def moved(self, structure: Structure) -> "Candidate":

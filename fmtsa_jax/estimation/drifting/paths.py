@@ -51,7 +51,7 @@ def sampled(
     return results
 
 
-def residuals(one: Candidate, white: Whitened) -> Float[np.ndarray, "row"]:
+def residuals(one: Candidate, white: Whitened) -> Float[np.ndarray, " row"]:
     """Of the standardised outcome, from a whitening in which all terms are states."""
     return one.data.outcome - (
         _means(one, white, list(range(len(one.data.regressors))))[..., 0] * one.data.regressors

@@ -26,7 +26,7 @@ def draw(
     return np.concatenate(paths.sampled(candidates, _PATHS_PER_SETTING, generator), 2)[..., :count]
 
 
-def locations(best: Candidate, open_terms: frozenset[int]) -> dict[tuple[int, int], Float[np.ndarray, "row"]]:
+def locations(best: Candidate, open_terms: frozenset[int]) -> dict[tuple[int, int], Float[np.ndarray, " row"]]:
     """For each change point that was searched for, the chance of every row, given the others.
 
     Each stays nearer to its own estimate than to its neighbours', which keeps them in order.

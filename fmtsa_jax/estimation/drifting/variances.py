@@ -77,7 +77,7 @@ def estimate(candidates: Sequence[Candidate]) -> list[Solution]:
 
 def maximise(
     candidates: Sequence[Candidate], least_walks: int
-) -> tuple[list[Candidate], Float[np.ndarray, "candidate"]]:
+) -> tuple[list[Candidate], Float[np.ndarray, " candidate"]]:
     """Just far enough to compare them. The log-likelihood is minus infinity where the fit is degenerate."""
     objective = Variances(candidates, least_walks)
     search = objective.search()

@@ -21,8 +21,8 @@ class Pattern:
     of the Cholesky factor, which needs none. Both can reach a singular matrix exactly.
     """
 
-    varies: Bool[np.ndarray, "effect"]
-    correlated: Bool[np.ndarray, "effect"]
+    varies: Bool[np.ndarray, " effect"]
+    correlated: Bool[np.ndarray, " effect"]
 
     @cached_property
     def pairs(self) -> Int[np.ndarray, "2 entry"]:
@@ -33,11 +33,11 @@ class Pattern:
         return self.pairs.shape[1]
 
     @cached_property
-    def is_variance(self) -> Bool[np.ndarray, "entry"]:
+    def is_variance(self) -> Bool[np.ndarray, " entry"]:
         return self.pairs[0] == self.pairs[1]
 
     @cached_property
-    def lower(self) -> Float[np.ndarray, "entry"]:
+    def lower(self) -> Float[np.ndarray, " entry"]:
         return np.where(self._factored, -np.inf, 0)
 
     @cached_property
@@ -46,7 +46,7 @@ class Pattern:
         return (np.cumsum(self.varies) - 1)[self.pairs]
 
     @cached_property
-    def _factored(self) -> Bool[np.ndarray, "entry"]:
+    def _factored(self) -> Bool[np.ndarray, " entry"]:
         return self.correlated[self.pairs[0]] & (self.correlated.sum() > 1)
 
     def matrix(self, entries: Float[np.ndarray, "... entry"]) -> Float[np.ndarray, "... effect effect"]:

@@ -31,7 +31,7 @@ class Expansion(NamedTuple):
     """The log-likelihood's value, gradient and negated curvature at `centre`, as the quadratic has them."""
 
     centre: Float[np.ndarray, "person free"]
-    value: Float[np.ndarray, "person"]
+    value: Float[np.ndarray, " person"]
     gradient: Float[np.ndarray, "person free"]
     information: Float[np.ndarray, "person free free"]
 

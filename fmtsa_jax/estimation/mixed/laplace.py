@@ -29,7 +29,7 @@ class Start(NamedTuple):
     """Rough values for each person, and a variance around their mean that is surely wide enough."""
 
     points: Float[np.ndarray, "person free"]
-    variances: Float[np.ndarray, "free"]
+    variances: Float[np.ndarray, " free"]
 
 
 class Solution(NamedTuple):
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
     loglik: float
     settled: bool
     least_curvature: float
-    reliability: Float[np.ndarray, "free"]
+    reliability: Float[np.ndarray, " free"]
 
 
 def maximise(

@@ -35,7 +35,7 @@ class Marginal:
         self.gram = evidence.total - _summed(evidence.cross, self._shrunken)
 
     @cached_property
-    def log_determinant(self) -> Float[np.ndarray, "problem"]:
+    def log_determinant(self) -> Float[np.ndarray, " problem"]:
         return np.vecdot(self._evidence.weight, np.linalg.slogdet(self._spread)[1])
 
     @cached_property
@@ -48,7 +48,7 @@ class Marginal:
         scatter = (self._pull @ weights[:, None] @ self._pull.mT).sum(1)
         return (self._evidence.weight[..., None, None] * self.precision).sum(1) - scatter
 
-    def slope_along(self, change: Evidence, weights: np.ndarray) -> Float[np.ndarray, "problem"]:
+    def slope_along(self, change: Evidence, weights: np.ndarray) -> Float[np.ndarray, " problem"]:
         """As the sums of products change at this rate."""
         gram = change.total + _summed(self._shrunken, change.own @ self._shrunken - 2 * change.cross)
         per_person = (self._cov @ self._kept * change.own).sum((2, 3))

@@ -22,9 +22,9 @@ _MOST_DOUBLINGS = 8
 
 
 class Diagnostics(NamedTuple):
-    rhat: Float[np.ndarray, "quantity"]
-    ess_bulk: Float[np.ndarray, "quantity"]
-    ess_tail: Float[np.ndarray, "quantity"]
+    rhat: Float[np.ndarray, " quantity"]
+    ess_bulk: Float[np.ndarray, " quantity"]
+    ess_tail: Float[np.ndarray, " quantity"]
 
 
 def sample(

@@ -18,7 +18,7 @@ class Quadratic(NamedTuple):
     pull: Float[np.ndarray, "problem person effect"]
     squares: Float[np.ndarray, "problem person"]
 
-    def over(self, noise: Float[np.ndarray, "problem"]) -> "Quadratic":
+    def over(self, noise: Float[np.ndarray, " problem"]) -> "Quadratic":
         """From sums of products to a likelihood, given the residual variance."""
         return Quadratic(*((array.T / noise).T for array in self))
 
@@ -29,7 +29,7 @@ class Design(NamedTuple):
     The leading coefficients are the effects' own intercepts.
     """
 
-    effect: Int[np.ndarray, "coefficient"]
+    effect: Int[np.ndarray, " coefficient"]
     values: Float[np.ndarray, "problem person coefficient"]
 
     @property

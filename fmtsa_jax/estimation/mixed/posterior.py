@@ -27,19 +27,19 @@ COEFFICIENT_SD, SD_SCALE, LKJ_SHAPE = 2.5, 1.0, 2.0
 class Frame(NamedTuple):
     """All that the density needs. Spreads are the SDs, then the unscaled rows of the correlations' Cholesky factor."""
 
-    coefficients: Float[Array, "coefficient"]
+    coefficients: Float[Array, " coefficient"]
     coefficient_root: Float[Array, "coefficient coefficient"]
-    spreads: Float[Array, "entry"]
-    spread_units: Float[Array, "entry"]
+    spreads: Float[Array, " entry"]
+    spread_units: Float[Array, " entry"]
     pairs: Int[Array, "2 entry"]
-    row_powers: Float[Array, "random"]
+    row_powers: Float[Array, " random"]
     values: Float[Array, "person coefficient"]
     selector: Float[Array, "coefficient free"]
-    random: Int[Array, "random"]
+    random: Int[Array, " random"]
     pull: Float[Array, "person random"]
     information: Float[Array, "person random free"]
     basis: Float[Array, "internal free"]
-    origin: Float[Array, "internal"]
+    origin: Float[Array, " internal"]
 
     @classmethod
     def of(cls, solution: Solution, design: Design, pattern: Pattern, internal: Affine) -> "Frame":
@@ -73,8 +73,8 @@ class Frame(NamedTuple):
 
 
 class Draw(NamedTuple):
-    coefficients: Float[Array, "coefficient"]
-    entries: Float[Array, "entry"]
+    coefficients: Float[Array, " coefficient"]
+    entries: Float[Array, " entry"]
     people: Float[Array, "person free"]
 
 
@@ -89,7 +89,7 @@ class Chains(NamedTuple):
     energy: Float[AnyArray, "chain draw"]
 
 
-def unfold(frame: Frame, position: Float[Array, "size"]) -> tuple[Draw, Array]:
+def unfold(frame: Frame, position: Float[Array, " size"]) -> tuple[Draw, Array]:
     """The parameters, and the log of their prior density times the Jacobian."""
     first, second, noise = jnp.split(position, np.cumsum([len(frame.coefficients), len(frame.spreads)]))
     coefficients, spreads = (

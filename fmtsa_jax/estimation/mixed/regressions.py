@@ -18,9 +18,9 @@ class Regressions(NamedTuple):
     """As in lme4, the coefficients' errors take the variances as known."""
 
     population: Population
-    noise: Float[np.ndarray, "problem"]
-    loglik: Float[np.ndarray, "problem"]
-    settled: Bool[np.ndarray, "problem"]
+    noise: Float[np.ndarray, " problem"]
+    loglik: Float[np.ndarray, " problem"]
+    settled: Bool[np.ndarray, " problem"]
 
 
 def fit_regressions(

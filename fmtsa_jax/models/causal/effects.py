@@ -46,7 +46,7 @@ class Route(NamedTuple):
 class Drawn(NamedTuple):
     """An effect at the estimates, at each draw of the coefficients (NaN if there are none), and what else is known."""
 
-    estimate: Float[np.ndarray, "entry"]
+    estimate: Float[np.ndarray, " entry"]
     draws: Float[np.ndarray, "entry draw"]
     extra: dict[str, np.ndarray]
 
@@ -80,7 +80,7 @@ class Effects:
     route: Route
     seed: Int[np.ndarray, "2"]
 
-    def starts(self, estimand: Estimand) -> Int[np.ndarray, "start"]:
+    def starts(self, estimand: Estimand) -> Int[np.ndarray, " start"]:
         """The rows at which the exposures can begin: with their lags behind them, and no break before the outcome."""
         return np.flatnonzero((self.person.position >= self.model.lags) & (self.remaining > estimand.delay))
 
@@ -138,7 +138,7 @@ class Effects:
         return not self.person.position[1:].all()
 
     @property
-    def remaining(self) -> Int[np.ndarray, "row"]:
+    def remaining(self) -> Int[np.ndarray, " row"]:
         return position_in_run(np.append(self.person.position[1:] == 0, True)[::-1])[::-1] + 1
 
     def _until_break(self, responses: Steps, starts: np.ndarray, after: float) -> Steps:

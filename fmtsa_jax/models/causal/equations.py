@@ -36,7 +36,7 @@ class Equation(NamedTuple):
         return NOISE if key == "noise" else known.index(key)
 
     def regressors(
-        self, values: Float[np.ndarray, "variable row"], position: Int[np.ndarray, "row"]
+        self, values: Float[np.ndarray, "variable row"], position: Int[np.ndarray, " row"]
     ) -> Float[np.ndarray, "term row"]:
         """`position` counts the rows since the last break, which no lag may cross."""
         result = np.ones((len(self.terms), len(position)))
@@ -52,11 +52,11 @@ class Request(NamedTuple):
     given: Structure
     open_terms: frozenset[int]
 
-    def about_zero(self, equation: Equation) -> Bool[np.ndarray, "term"]:
+    def about_zero(self, equation: Equation) -> Bool[np.ndarray, " term"]:
         """A slope that the user lets change multiplies its regressor as written."""
         return np.array([self.given.kind(term) != "constant" for term in range(len(equation.terms))])
 
-    def structure(self, occasions: Int[np.ndarray, "row"]) -> Structure:
+    def structure(self, occasions: Int[np.ndarray, " row"]) -> Structure:
         """In one person's rows. A change outside their series does not concern them."""
         rows = {(term, int(np.searchsorted(occasions, occasion))) for term, occasion in self.given.changes}
         return Structure(self.given.walks, frozenset((term, row) for term, row in rows if 0 < row < len(occasions)))

@@ -83,7 +83,7 @@ def strategy(pattern: Any) -> Strategy:
 
 
 def reduce(
-    estimand: Estimand, responses: Steps, remaining: Int[np.ndarray, "start"], horizon: int = LONGEST_HORIZON
+    estimand: Estimand, responses: Steps, remaining: Int[np.ndarray, " start"], horizon: int = LONGEST_HORIZON
 ) -> Reduced:
     """`remaining` counts the rows from each start to the end of its period."""
     if not estimand.cumulative:

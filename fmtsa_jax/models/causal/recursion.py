@@ -28,7 +28,7 @@ class World:
         self,
         equations: Sequence[Equation],
         paths: Paths,
-        starts: Int[np.ndarray, "start"],
+        starts: Int[np.ndarray, " start"],
         past: dict[tuple[int, int], Any] | None = None,
     ) -> None:
         self.equations, self.paths, self.starts = equations, paths, starts

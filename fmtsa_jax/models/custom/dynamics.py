@@ -58,7 +58,7 @@ class CustomDynamics:
     def memory(self) -> None:
         return None
 
-    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Array, Starts]:
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Array, Starts]:
         def start(own: Array) -> Gaussian:
             if self.initial is None:  # where there is no stationary distribution, there is no likelihood
                 return Gaussian(jnp.zeros(self.states), jnp.full((self.states, self.states), jnp.nan))
@@ -93,7 +93,7 @@ class CustomDynamics:
         }
 
 
-def reaches(dynamics: CustomDynamics, vector: Float[Array, "parameter"]) -> Bool[Array, "parameter 1+term 3"]:
+def reaches(dynamics: CustomDynamics, vector: Float[Array, " parameter"]) -> Bool[Array, "parameter 1+term 3"]:
     """Whether each parameter moves the means, the lags and the variances: with all moderators 0, then with each 1."""
 
     def at(values: Array) -> Array:

@@ -20,7 +20,7 @@ class Parts(NamedTuple):
     mean: Float[AnyArray, "term item *lanes"]
     loading: Float[AnyArray, "item factor *lanes"]
     error: Float[AnyArray, "item item *lanes"]
-    carry: Float[AnyArray, "residual *lanes"]
+    carry: Float[AnyArray, " residual *lanes"]
     latent: Float[AnyArray, "term cell *lanes"]
 
 
@@ -68,7 +68,7 @@ class FactorDynamics:
     def memory(self) -> None:
         return None
 
-    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Any, Starts]:
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Any, Starts]:
         parts = Parts(*(vector[index] for index in self.index))
         loading = pad(parts.loading, self.items, self.states)
         if self.residual_ar:
@@ -78,7 +78,7 @@ class FactorDynamics:
         starts = Starts(start if self.given_start else None, None if self.has_breaks else start, start)
         return parts._replace(loading=loading, latent=self.latent.arrange(parts.latent)), starts
 
-    def occasion(self, parts: Parts, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
+    def occasion(self, parts: Parts, covariates: Float[Array, " covariate *lanes"]) -> Occasion:
         transition, innovation = self.latent.occasion(parts.latent, covariates)[:2]
         mean = parts.mean[0] + matvec(parts.mean[1:].swapaxes(0, 1), covariates)
         if not self.residual_ar:

@@ -66,7 +66,7 @@ class BoundVAR(Filtered):
     def plain(self) -> dict[str, Any]:
         return {"name": type(self.options).__name__, "options": asdict(self.options)}
 
-    def counted(self, series: Series) -> Bool[np.ndarray, "row"]:
+    def counted(self, series: Series) -> Bool[np.ndarray, " row"]:
         """The likelihood is conditional on the other rows.
 
         Those are the rows of a diffuse start, up to the first that fix the state; and the first answers after a break

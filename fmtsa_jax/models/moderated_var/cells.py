@@ -15,10 +15,10 @@ from fmtsa_jax.estimation.parameters import Label
 class Blocks(NamedTuple):
     """`level` is the mean or the intercept. `lag` holds the lag matrices side by side, outcomes in rows."""
 
-    level: Float[AnyArray, "item *lanes"]
+    level: Float[AnyArray, " item *lanes"]
     lag: Float[AnyArray, "item state *lanes"]
     innovation: Float[AnyArray, "item item *lanes"]
-    error: Float[AnyArray, "error *lanes"]
+    error: Float[AnyArray, " error *lanes"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Cells:
     def __len__(self) -> int:
         return int(self.index.innovation.max()) + 1 + len(self.index.error)
 
-    def blocks(self, values: Float[AnyArray, "cell *lanes"]) -> Blocks:
+    def blocks(self, values: Float[AnyArray, " cell *lanes"]) -> Blocks:
         return Blocks(*(values[index] for index in self.index))
 
     def labels(self, variables: Sequence[str], form: str, link: str) -> list[Label]:

@@ -23,7 +23,7 @@ def screen(
     series: Series,
     variables: Sequence[str],
     terms: Sequence[str],
-    needs: Float[np.ndarray, "term"],
+    needs: Float[np.ndarray, " term"],
 ) -> dict[int, Failure]:
     """`needs` holds the pairs that the base, and each moderator term, require. A person's first problem is kept."""
     answered = series.any_answered
@@ -72,7 +72,7 @@ def inspect(
     }
 
 
-def _too_few_pairs(series: Series, answered: Bool[np.ndarray, "row"], lags: int, needed: int) -> Findings:
+def _too_few_pairs(series: Series, answered: Bool[np.ndarray, " row"], lags: int, needed: int) -> Findings:
     position = position_in_run(series.begins)
     pairs = np.array(
         [series.people.total(answered & np.roll(answered, lag) & (position >= lag)) for lag in range(1, lags + 1)]

@@ -47,7 +47,7 @@ class VarDynamics:
     def memory(self) -> int | None:
         return None if self.cells.measurement_error else self.cells.lags
 
-    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Blocks, Starts]:
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Blocks, Starts]:
         size, lanes = (1 + self.covariates) * len(self.cells), vector.shape[1:]
         opening, fallback = map(self._repeated_over_lags, vector[size:].reshape(2, 1 + self.items, self.items, *lanes))
         return self.arrange(vector[:size].reshape(-1, len(self.cells), *lanes)), Starts(
@@ -66,7 +66,7 @@ class VarDynamics:
             return arrays
         return arrays._replace(innovation=Moderated(links.covariance(self.link, arrays.innovation.base), ()))
 
-    def occasion(self, arrays: Blocks, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
+    def occasion(self, arrays: Blocks, covariates: Float[Array, " covariate *lanes"]) -> Occasion:
         level, transition, innovation, error = (
             sum(
                 (slope * jnp.broadcast_to(covariates[k], slope.shape) for k, slope in zip(acting, slopes, strict=True)),

@@ -81,7 +81,7 @@ class BoundRICLPM(BoundPanel):
         )
         return " ".join(sentences + [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()])
 
-    def waves(self, reported: Float[np.ndarray, "row *lanes"]) -> list[Waves]:
+    def waves(self, reported: Float[np.ndarray, " row *lanes"]) -> list[Waves]:
         """Each group's matrices."""
         return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
 

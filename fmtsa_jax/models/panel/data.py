@@ -30,8 +30,8 @@ class Panel(NamedTuple):
 
     answers: Float[np.ndarray, "item person wave"]
     covariates: Float[np.ndarray, "term person #wave"]
-    group: Int[np.ndarray, "person"]
-    kept: Int[np.ndarray, "person"]
+    group: Int[np.ndarray, " person"]
+    kept: Int[np.ndarray, " person"]
     structure: Structure
     notes: tuple[str, ...]
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @np.errstate(all="ignore")
-def of_fits(model: "BoundRICLPM", series: Series, estimates: Estimates) -> dict[str, Float[np.ndarray, "panel"]]:
+def of_fits(model: "BoundRICLPM", series: Series, estimates: Estimates) -> dict[str, Float[np.ndarray, " panel"]]:
     """Covariates count as given. The baseline model has free means and variances, and nothing else."""
     answers, covariates, group = by_person(series, model.structure)
     people, terms = model.people(series).counts, len(covariates)

@@ -58,5 +58,5 @@ class Layout:
     def size(self) -> int:
         return int(self.index.between.max()) + 1
 
-    def __call__(self, cells: Float[AnyArray, "cell *lanes"]) -> Waves:
+    def __call__(self, cells: Float[AnyArray, " cell *lanes"]) -> Waves:
         return Waves(*(cells[index] for index in self.index))

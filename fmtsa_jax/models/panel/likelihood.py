@@ -56,7 +56,7 @@ class PanelLikelihood:
         self._tile = 4 * device.budget().tile_cells // max(4, int(width))
 
     def __call__(
-        self, points: Float[np.ndarray, "point cell"], owners: Int[np.ndarray, "point"]
+        self, points: Float[np.ndarray, "point cell"], owners: Int[np.ndarray, " point"]
     ) -> tuple[np.ndarray, np.ndarray]:
         vectors, units = (
             points.reshape(-1, self._layout.size),

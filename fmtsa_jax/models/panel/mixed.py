@@ -44,7 +44,7 @@ class MixedLikelihood:
         )
 
     def __call__(
-        self, points: Float[np.ndarray, "point parameter"], owners: Int[np.ndarray, "point"]
+        self, points: Float[np.ndarray, "point parameter"], owners: Int[np.ndarray, " point"]
     ) -> tuple[np.ndarray, np.ndarray]:
         size = self._products.shape[-1] - 1
         between, noise = points[:, size], points[:, size + 1]

@@ -17,7 +17,7 @@ _SINGULAR = 1e-10
 class Moments(NamedTuple):
     mean: Float[np.ndarray, "panel column"]
     cov: Float[np.ndarray, "panel column column"]
-    loglik: Float[np.ndarray, "panel"]
+    loglik: Float[np.ndarray, " panel"]
 
 
 def saturated(values: Float[np.ndarray, "column person"], panels: Ragged) -> Moments:

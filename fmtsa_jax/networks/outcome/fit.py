@@ -29,10 +29,10 @@ _FAR = 8
 class Validation(NamedTuple):
     """Predicted log odds. `chosen` is the share of training sets in which each column was selected."""
 
-    outcome: Int[np.ndarray, "person"]
+    outcome: Int[np.ndarray, " person"]
     in_sample: Float[np.ndarray, "person model"]
     held_out: Float[np.ndarray, "repeat person model"]
-    chosen: Float[np.ndarray, "column"]
+    chosen: Float[np.ndarray, " column"]
     folds: Int[np.ndarray, ""]
 
 

@@ -15,7 +15,7 @@ _SWEEPS, _MOST_STEPS = 3, 200
 
 def paths(
     predictors: Float[np.ndarray, "row column"],
-    outcome: Float[np.ndarray, "row"],
+    outcome: Float[np.ndarray, " row"],
     weights: Float[np.ndarray, "row lane"],
     held_out: Float[np.ndarray, "row lane"],
     penalties: Float[np.ndarray, "step lane"],

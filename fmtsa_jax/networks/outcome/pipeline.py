@@ -32,12 +32,12 @@ class Pipeline(NamedTuple):
     and the plain ones would then give them probabilities of 0 and 1.
     """
 
-    block: Int[np.ndarray, "column"]
-    centre: Float[np.ndarray, "column"]
-    scale: Float[np.ndarray, "column"]
+    block: Int[np.ndarray, " column"]
+    centre: Float[np.ndarray, " column"]
+    scale: Float[np.ndarray, " column"]
     intake_cov: Float[np.ndarray, "intake intake"]
-    lasso: Float[np.ndarray, "column"]
-    chosen: Bool[np.ndarray, "column"]
+    lasso: Float[np.ndarray, " column"]
+    chosen: Bool[np.ndarray, " column"]
     regressions: Regression
     shrunken: Float[np.ndarray, "model 1+column"]
 
@@ -88,7 +88,7 @@ def learn(
 def logistic(
     table: Float[np.ndarray, "person column"],
     outcome: np.ndarray,
-    used: Bool[np.ndarray, "column"],
+    used: Bool[np.ndarray, " column"],
     prior_variance: float = 1e6,
 ) -> Regression:
     """The default prior changes nothing, except that it keeps separated outcomes' coefficients finite."""

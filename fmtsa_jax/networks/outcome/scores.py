@@ -11,7 +11,7 @@ from fmtsa_jax.networks.outcome.pipeline import logistic
 _SHARED_TRAINING = 2.0
 
 
-def placements(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> Float[np.ndarray, "person"]:
+def placements(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> Float[np.ndarray, " person"]:
     """The share of the other class that each person is rightly ordered against."""
     from scipy import stats  # not at the top, as it is slow to import
 

@@ -12,7 +12,7 @@ _PENALTIES = np.geomspace(1, 0.01, 25)
 
 def screened(
     predictors: np.ndarray, outcome: np.ndarray, count: int, rng: np.random.Generator
-) -> Int[np.ndarray, "kept"]:
+) -> Int[np.ndarray, " kept"]:
     """The columns with the greatest mean decrease in node impurity."""
     from sklearn.ensemble import RandomForestClassifier
 
@@ -24,13 +24,13 @@ def screened(
 
 def bootstrap_ranking(
     predictors: Float[np.ndarray, "row column"], outcome: np.ndarray, bootstraps: int, rng: np.random.Generator
-) -> tuple[Bool[np.ndarray, "column"], Float[np.ndarray, "column"]]:
+) -> tuple[Bool[np.ndarray, " column"], Float[np.ndarray, " column"]]:
     """The columns that each of several rankings keeps, and all columns' mean bootstrap coefficients."""
     means = np.array([_coefficients(predictors, outcome, bootstraps, rng).mean(1) for _ in range(_RANKINGS)])
     return np.all([beyond_the_bend(abs(one)) for one in means], 0), means.mean(0)
 
 
-def beyond_the_bend(scores: Float[np.ndarray, "column"]) -> Bool[np.ndarray, "column"]:
+def beyond_the_bend(scores: Float[np.ndarray, " column"]) -> Bool[np.ndarray, " column"]:
     """Fits a line with one bend to the sorted scores, and keeps those from the bend upward."""
     from scipy.optimize import minimize_scalar
 

@@ -118,14 +118,14 @@ class BoundDSEM:
         return spreads.partial_correlations(self.pattern.matrix(entries)[..., means[:, None], means])
 
     @property
-    def slope_units(self) -> Float[np.ndarray, "slope"]:
+    def slope_units(self) -> Float[np.ndarray, " slope"]:
         return self._unit[self.effect[self._slopes]] / self.scales.predictor_scale[self._term[self._slopes] - 1, 0]
 
     @property
-    def entry_units(self) -> Float[np.ndarray, "entry"]:
+    def entry_units(self) -> Float[np.ndarray, " entry"]:
         return self._unit[self.pattern.pairs].prod(0)
 
-    def _chosen(self, names: Sequence[str]) -> Bool[np.ndarray, "free"]:
+    def _chosen(self, names: Sequence[str]) -> Bool[np.ndarray, " free"]:
         """A whole block leaves out the covariates' own dynamics, and the innovations' correlations."""
         table, rows = self.within.table, []
         for name in (name for name in names if name != "slope" or self.options.covariates):

@@ -23,7 +23,7 @@ def labels(within: Within, standardised: bool) -> list[Label]:
 
 @np.errstate(all="ignore")
 def network(
-    within: Within, reported: Float[np.ndarray, "row lane"], covariates: Float[np.ndarray, "term"], standardised: bool
+    within: Within, reported: Float[np.ndarray, "row lane"], covariates: Float[np.ndarray, " term"], standardised: bool
 ) -> Float[np.ndarray, "label lane"]:
     """Standardised effects are missing where the process is not stationary."""
     dynamics, lanes = within.dynamics, reported.shape[1]

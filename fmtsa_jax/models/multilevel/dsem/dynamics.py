@@ -20,7 +20,7 @@ class Parts(NamedTuple):
 
     mean: Float[AnyArray, "term item *lanes"]
     loading: Float[AnyArray, "measured node *lanes"]
-    error: Float[AnyArray, "measured *lanes"]
+    error: Float[AnyArray, " measured *lanes"]
     slope: Float[AnyArray, "node covariate *lanes"]
     latent: Float[AnyArray, "term cell *lanes"]
 
@@ -80,7 +80,7 @@ class DsemDynamics:
         placed = pad(slope[:, ::-1], self.nodes, self.latent.items)[:, ::-1]
         return identity(self.states, self.states, slope) + pad(placed, self.states, self.states)
 
-    def unpack(self, vector: Float[Array, "parameter *lanes"]) -> tuple[Any, Starts]:
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Any, Starts]:
         parts = Parts(*(vector[index] for index in self.index))
         mixing: Any = self.mixing(parts.slope) if self.covariates else None
         loading = error = None
@@ -98,7 +98,7 @@ class DsemDynamics:
         start = run_in(Occasion(*process)) if self.marked_breaks else None
         return (parts.mean, loading, error, process, start), Starts(start, start, None)
 
-    def occasion(self, arrays: Any, covariates: Float[Array, "covariate *lanes"]) -> Occasion:
+    def occasion(self, arrays: Any, covariates: Float[Array, " covariate *lanes"]) -> Occasion:
         mean, loading, error, process, start = arrays
         transition, innovation = self._step(process, covariates) if any(self.latent.acting) else process
         if self.marked_breaks:

@@ -72,7 +72,7 @@ class DSEMFit(MultilevelFit):
     def answer_units(self) -> tuple[np.ndarray, np.ndarray]:
         return self.model.scales[:2]
 
-    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, "term"]:
+    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, " term"]:
         """The moderators' terms, then the typical person's predictors."""
         rest, typical, place = (
             dict(values) if isinstance(values, Mapping) else values,

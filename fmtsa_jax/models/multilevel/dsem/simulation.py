@@ -48,7 +48,7 @@ def bind(options: "DSEM", design: Diary) -> tuple[BoundDSEM, People]:
     return BoundDSEM(options, people.sample.moderators, people.codings, scales), people
 
 
-def population_values(model: BoundDSEM, parameters: Mapping[str, float] | pd.DataFrame) -> Float[np.ndarray, "row"]:
+def population_values(model: BoundDSEM, parameters: Mapping[str, float] | pd.DataFrame) -> Float[np.ndarray, " row"]:
     """Unnamed loadings and the means' SDs are 1, and all else is 0."""
     labels, table = model.population_labels, model.within.table
     if isinstance(parameters, pd.DataFrame):

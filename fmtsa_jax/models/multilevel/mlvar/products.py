@@ -12,8 +12,8 @@ from fmtsa_jax.estimation.series import Ragged, Series
 class Scales(NamedTuple):
     """Over all people's answers, with the divisor n - 1."""
 
-    mean: Float[np.ndarray, "item"]
-    sd: Float[np.ndarray, "item"]
+    mean: Float[np.ndarray, " item"]
+    sd: Float[np.ndarray, " item"]
 
     @classmethod
     def of(cls, series: Series) -> "Scales":
@@ -51,7 +51,7 @@ class Products(NamedTuple):
         return cls(pairs.gram(columns), people.moments(scores)[0].T)
 
     @property
-    def rows(self) -> Float[np.ndarray, "person"]:
+    def rows(self) -> Float[np.ndarray, " person"]:
         return self.gram[:, 0, 0]
 
     def take(self, people: np.ndarray) -> "Products":

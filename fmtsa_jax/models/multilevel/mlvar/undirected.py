@@ -9,7 +9,7 @@ from fmtsa_jax.models.multilevel.mlvar.products import others
 Edges = Float[np.ndarray, "2 ... pair"]
 
 
-def precision(slopes: Float[np.ndarray, "... item other"], variances: Float[np.ndarray, "item"]) -> np.ndarray:
+def precision(slopes: Float[np.ndarray, "... item other"], variances: Float[np.ndarray, " item"]) -> np.ndarray:
     """From each variable's regression on the others: made symmetric, and repaired as mlVAR does if indefinite."""
     matrix = (np.eye(len(variances)) - _square(slopes)) / variances[:, None]
     matrix = (matrix + matrix.mT) / 2
