@@ -32,6 +32,5 @@ def require_room(need: int) -> None:
     if need > MOST_BYTES:
         raise InputError(
             f"One series of this model needs {need / 1e9:.1f} GB; the limit is {MOST_BYTES / 1e9:.0f} GB. Use "
-            "fewer lags "
-            "or variables, or cut the series with period= or with nights as breaks."
+            "fewer lags or variables, or cut the series with period= or with nights as breaks."
         )

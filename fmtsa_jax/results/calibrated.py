@@ -15,6 +15,7 @@ from fmtsa_jax.estimation.calibration import intervals, running
 from fmtsa_jax.estimation.calibration.detrending import Clock
 from fmtsa_jax.estimation.calibration.flips import LEAST_FOR_JOINT
 from fmtsa_jax.estimation.calibration.running import Calibration, Job
+from fmtsa_jax.estimation.calibration.slopes import term_of
 from fmtsa_jax.estimation.delta import with_errors
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import Quantities
@@ -87,9 +88,7 @@ class Calibrated:
         clock, model = self._clock(), self.fit.model
         flat = self._over_imputations(lambda job, wanted: running.without_trends(job, wanted, clock, self.cross_lags))
         # Removing the trend would remove the very effect of time that was asked about.
-        of_time = [
-            row for row, label in model.slopes.items() if clock.are_time[model.terms.index(str(label.moderator))]
-        ]
+        of_time = [row for row in model.slopes if clock.are_time[term_of(model, row)]]
         flat[..., of_time] = self.calibration.tests.deviate[..., of_time]
         return flat
 

@@ -84,8 +84,8 @@ def without_trends(
         )
         anchors, absent = job.anchors(copies, flat)
         deviates = slopes.at_once(anchors, job.sets, absent, rows)
-        for row, label in model.slopes.items():
-            lost = emptied[model.terms.index(str(label.moderator))]
+        for row in model.slopes:
+            lost = emptied[slopes.term_of(model, row)]
             deviates[lost & (lost.all() or not job.fitted.pooled), row] = 0
         return [deviates]
 

@@ -34,9 +34,8 @@ class _Set(NamedTuple):
     @classmethod
     def of(cls, anchors: Anchors, rows: np.ndarray) -> "_Set":
         model = anchors.model
-        labels = [model.slopes[row] for row in rows]
-        terms = [model.terms.index(str(label.moderator)) for label in labels]
-        blocks, coordinates = {label.block for label in labels}, model.table.source[rows] - anchors.opened.own
+        terms, blocks = [term_of(model, row) for row in rows], {model.slopes[row].block for row in rows}
+        coordinates = model.table.source[rows] - anchors.opened.own
         stages = {STAGES[block] for block in blocks}
         overlap = anchors.overlap[terms].max(0) ** (0 in stages)
         return cls(coordinates, stages, anchors.counts[terms].min(0), overlap, blocks == {"intercept"})
@@ -52,6 +51,11 @@ class _Set(NamedTuple):
 
 def free_slopes(model: Model) -> Int[np.ndarray, " slope"]:
     return np.intersect1d(model.table.leaders, list(model.slopes)).astype(int)
+
+
+def term_of(model: Model, row: int) -> int:
+    """Which of the model's terms this slope belongs to."""
+    return model.terms.index(str(model.slopes[row].moderator))
 
 
 def staged(anchors: Anchors, sets: Sequence[np.ndarray], absent: Bool[np.ndarray, "problem free"]) -> Tests:
