@@ -12,8 +12,8 @@ import pandas as pd
 import workload
 
 import fmtsa_jax as fm
-from fmtsa_jax.models.multilevel.dsem.fitting import Problem
-from fmtsa_jax.models.multilevel.dsem.people import People
+from fmtsa_jax.models.multilevel.two_level.fitting import Problem
+from fmtsa_jax.models.multilevel.two_level.people import People
 
 TRUTH, MODEL = workload.population(2), fm.DSEM(workload.names(2))
 TRUE = {

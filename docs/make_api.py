@@ -1,7 +1,9 @@
 """Writes api.md from the public names' signatures and docstrings. Usage: python docs/make_api.py"""
 
 import ast
+import dataclasses
 import inspect
+import itertools
 import re
 import textwrap
 from pathlib import Path
@@ -10,7 +12,7 @@ import fmtsa_jax as fm
 
 # In a class, what comes after this comment is not public.
 END = "    # What follows serves"
-INHERITED = ("SeriesModel", "MultilevelFit")
+INHERITED = ("SeriesModel", "TwoLevel", "PanelModel", "MultilevelFit", "CausalQueries", "OutcomeTables")
 
 
 def tree(thing):
@@ -24,10 +26,12 @@ def call(node):
     return re.sub(r"^(self|cls)(, /)?(, )?", "", ast.unparse(node.args))
 
 
-def fields(node):
-    for line in (line for line in node.body if isinstance(line, ast.AnnAssign)):
-        value = "" if line.value is None else "=" + ast.unparse(line.value).replace("field(default_factory=dict)", "{}")
-        yield "*" if line.target.id == "_" else line.target.id + value
+def fields(thing):
+    own = sorted(dataclasses.fields(thing), key=lambda one: one.kw_only) if dataclasses.is_dataclass(thing) else []
+    for before, one in itertools.pairwise([None, *own]):
+        yield from ["*"] * (one.kw_only and not (before and before.kw_only))
+        default = {} if one.default_factory is dict else one.default
+        yield one.name + f"={default!r}" * (default is not dataclasses.MISSING)
 
 
 def words(node):
@@ -42,7 +46,7 @@ def entry(name, thing):
     bodies = [tree(base) for base in thing.__mro__ if base is thing or base.__name__ in INHERITED]
     methods = {line.name: line for body in reversed(bodies) for line in body.body if isinstance(line, ast.FunctionDef)}
     made_by_users = hasattr(thing, "fit") or name in ("fm.Design", "fm.Study", "fm.Parameter")
-    arguments = call(methods["__init__"]) if "__init__" in methods else ", ".join(fields(node)) * made_by_users
+    arguments = call(methods["__init__"]) if "__init__" in methods else ", ".join(fields(thing)) * made_by_users
     lines = [f"### `{name}{f'({arguments})' * bool(arguments)}`", words(node)]
     for method in (one for own, one in methods.items() if not own.startswith("_")):
         is_property = any("property" in ast.unparse(one) for one in method.decorator_list)

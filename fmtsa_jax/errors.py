@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -59,3 +60,9 @@ def require_path(argument: str, value: object) -> Path:
 def require_count(argument: str, value: object, least: int, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{argument}={value!r} must be a whole number from {least:,} to {most:,}.")
+
+
+def require_shapes(shapes: Iterable[tuple[Any, tuple[int, ...]]]) -> None:
+    """The compiled code trusts these, so a damaged file must not get that far."""
+    if any(array.shape != shape for array, shape in shapes):
+        raise ValueError("its arrays do not fit together")

@@ -3,8 +3,9 @@
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import pandas as pd
 
@@ -21,7 +22,11 @@ class Heading(NamedTuple):
     text: str
 
 
-Block: TypeAlias = Heading | str | pd.DataFrame
+class Bullets(tuple[str, ...]):
+    """Sentences that a page sets as a list."""
+
+
+Block: TypeAlias = Heading | str | Bullets | pd.DataFrame
 
 
 class Summary(str):
@@ -31,7 +36,7 @@ class Summary(str):
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> Self:
-        blocks = tuple(blocks)
+        blocks = tuple(part for block in blocks for part in (block if isinstance(block, Bullets) else [block]))
         summary = cls("\n".join(map(_as_text, blocks)).strip("\n"))
         summary.blocks = blocks
         return summary
@@ -42,6 +47,19 @@ class Summary(str):
     def _repr_html_(self) -> str:
         # The classes keep notebooks from reading a column name with dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_as_html, self.blocks))}</div>'
+
+
+class Summarised(ABC):
+    """A result that shows its summary in a terminal and in a notebook."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -62,7 +80,7 @@ def count(amount: int, singular: str, plural: str | None = None) -> str:
     return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
 
 
-def _as_text(block: Block) -> str:
+def _as_text(block: Any) -> str:
     if isinstance(block, Heading):
         return f"\n{block.text}\n{'-' * len(block.text)}"
     if isinstance(block, str):
@@ -70,7 +88,7 @@ def _as_text(block: Block) -> str:
     return block.to_string()
 
 
-def _as_html(block: Block) -> str:
+def _as_html(block: Any) -> str:
     if isinstance(block, Heading):
         return f"<h4>{html.escape(block.text)}</h4>"
     return f"<p>{html.escape(block)}</p>" if isinstance(block, str) else block.to_html(border=0)

@@ -29,7 +29,7 @@ def diary(frame):
 def population(fit, **options):
     """The population's rows, by name."""
     table = fit.tidy(**options)
-    return table[table["person"].isna()].set_axis([label.name for label in fit.model.population_labels])
+    return table[table["person"].isna()].set_axis([label.name for label in fit.model.labels])
 
 
 def assert_recovers(fit, truth, errors=3.5):

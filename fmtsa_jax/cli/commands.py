@@ -2,6 +2,8 @@
 
 import platform
 from argparse import Namespace
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -13,17 +15,13 @@ from fmtsa_jax.cli.flags import given
 from fmtsa_jax.cli.outputs import FINDINGS, REPORT, RESULTS
 from fmtsa_jax.errors import InputError
 
-_CAUSAL_RESULTS = (*RESULTS, "coefficients.csv", "change_points.csv", "effects.csv")
-_PANEL_RESULTS = ("standardised.csv", "effects.csv", "cross_lagged.csv")
-_SCORES = "scores.csv"
-_MULTILEVEL_RESULTS = (*RESULTS, REPORT, "standardised.csv")
+Extras = Mapping[str, Callable[[Any], Any]]
 _CENTRALITY_RESULTS = ("centrality.csv", "edges.csv")
 _GROUP_RESULTS = ("group_edges.csv", "group_tests.csv")
 _RISKS = "risks.csv"
 _STUDY_RESULTS = ("summary.csv", "bias.png")
 _POWER_RESULTS = ("power.csv", "power.png")
 _EXTRAS = {"formats": "openpyxl", "bayes": "blackjax", "networks": "sklearn", "cluster": "distributed"}
-_PREDICTIONS = "predictions.csv"
 _DESCRIPTIONS = ("people.csv", "grid.csv")
 
 
@@ -36,7 +34,9 @@ def demo(arguments: Namespace) -> str:
         "A simulated study. Being alone shifts the means of cheerful and down by -8 and +4, weakens down -> cheerful\n"
         "by 0.25 and raises the innovation variance of down by 35. It changes nothing else."
     )
-    return f"{introduction}\n\n{outputs.deliver(fitted, arguments.out, True, {})}"
+    return (
+        f"{introduction}\n\n{outputs.deliver(fitted, Namespace(out=arguments.out, no_report=False, save=None), {}, {})}"
+    )
 
 
 def info(_: Namespace) -> str:
@@ -65,39 +65,44 @@ def describe(arguments: Namespace) -> str:
 
 
 def fit(arguments: Namespace) -> str:
-    return _fit_series(fm.ModeratedVAR(**inputs.model_options(given(arguments, flags.MODEL_FLAGS))), arguments)
+    return _fit_series(fm.ModeratedVAR(**inputs.model_options(given(arguments, flags.MODEL_FLAGS))), arguments, {})
 
 
 def factor(arguments: Namespace) -> str:
     options = inputs.model_options(given(arguments, flags.FACTOR_FLAGS))
     options["factors"] = inputs.factors("--factors", options["factors"])
-    return _fit_series(fm.DynamicFactor(**options), arguments)
+    return _fit_series(
+        fm.DynamicFactor(**options),
+        arguments,
+        {"scores.csv": lambda fit: fit.scores(**given(arguments, flags.LEVEL_FLAGS))},
+    )
 
 
 def panel(arguments: Namespace) -> str:
-    from fmtsa_jax.results.inference import Method
+    from fmtsa_jax.results.method import TEXTBOOK_KINDS, Method
 
     intervals, options = given(arguments, flags.TABLE_FLAGS), inputs.model_options(given(arguments, flags.PANEL_FLAGS))
-    model = fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options})
-    Method(**intervals).check(imputed=False, selected=False)
-    diary = inputs.diary(arguments, (*RESULTS, *_PANEL_RESULTS[: 2 + bool(arguments.comparators)], REPORT))
-    fitted, level = model.fit(diary), intervals.get("level", 0.95)
-    text, tables = outputs.deliver(fitted, arguments.out, not arguments.no_report, intervals), []
-    if arguments.out is not None:  # a derived quantity has no profile
-        derived = {**intervals, "ci": "wald"} if intervals.get("ci") == "profile" else intervals
-        tables = [fitted.tidy(standardised=True, **derived), fitted.effects(**derived)]
-    if arguments.comparators:
-        tables.append(fm.compare_cross_lagged(model, diary, method=arguments.comparators, level=level))
-        shown = tables[-1].dropna(axis=1, how="all").to_string(index=False, float_format="{:.3f}".format, na_rep="")
-        text += f"\n\nCross-lagged effects; the multilevel models are biased in short panels\n{shown}"
-    if arguments.out is not None:
-        text += outputs.write(arguments.out, _PANEL_RESULTS[: len(tables)], tables)
-    return text + outputs.save(fitted, arguments)
+    model, level = (
+        fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options}),
+        Method.of(intervals, TEXTBOOK_KINDS).level,
+    )
+    derived = {**intervals, "ci": "wald"} if intervals.get("ci") == "profile" else intervals  # which have no profile
+    extras = {
+        "standardised.csv": lambda fit: fit.tidy(standardised=True, **derived),
+        "effects.csv": lambda fit: fit.effects(**derived),
+    }
+    if not arguments.comparators:
+        return _run(model.fit, arguments, intervals, extras)
+    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, REPORT, *extras, "cross_lagged.csv"))
+    table = fm.compare_cross_lagged(model, diary, method=arguments.comparators, level=level)
+    shown = table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.3f}".format, na_rep="")
+    note = f"\n\nCross-lagged effects; the multilevel models are biased in short panels\n{shown}"
+    return outputs.deliver(model.fit(diary), arguments, intervals, extras | {"cross_lagged.csv": lambda _: table}, note)
 
 
 def mlvar(arguments: Namespace) -> str:
     model = fm.MultilevelVAR(**given(arguments, flags.MLVAR_FLAGS))
-    return _deliver_multilevel(model.fit(inputs.diary(arguments, _MULTILEVEL_RESULTS)), arguments)
+    return _run_multilevel(model.fit, arguments)
 
 
 def dsem(arguments: Namespace) -> str:
@@ -113,10 +118,7 @@ def dsem(arguments: Namespace) -> str:
         if any(len(pair) == 1 for pair in pairs):
             raise InputError("Either say what each of --predictors predicts, as in 'age: mean', or what none does.")
         options["predictors"] = {name: [what for own, what in pairs if own == name] for name, _ in pairs}
-    model = fm.DSEM(**options)
-    return _deliver_multilevel(
-        model.fit(inputs.diary(arguments, _MULTILEVEL_RESULTS), **given(arguments, flags.SAMPLER_FLAGS)), arguments
-    )
+    return _run_multilevel(partial(fm.DSEM(**options).fit, **given(arguments, flags.SAMPLER_FLAGS)), arguments)
 
 
 def score(arguments: Namespace) -> str:
@@ -127,39 +129,37 @@ def score(arguments: Namespace) -> str:
         return table.to_string(index=False) + (
             "" if arguments.out is None else outputs.write(arguments.out, (_RISKS,), [table])
         )
-    if not isinstance(saved, fm.DSEMFit | fm.MultilevelVARFit):
+    if not saved.options.is_multilevel:
         raise InputError(f"{arguments.fit} is neither a multilevel nor an outcome fit, so it cannot score people.")
     if arguments.save is not None and arguments.save.exists() and arguments.save.samefile(arguments.fit):
         raise InputError(f"Saving would overwrite the input {arguments.fit}. Choose another --save.")
-    return _deliver_multilevel(saved.score(inputs.diary(arguments, _MULTILEVEL_RESULTS)), arguments)
+    return _run_multilevel(saved.score, arguments)
 
 
-def _deliver_multilevel(fitted: Any, arguments: Namespace) -> str:
+def _run(fit: Callable[[Any], Any], arguments: Namespace, intervals: dict[str, Any], extras: Extras) -> str:
+    """`extras` makes the tables that only this kind of fit has, by the name of their file."""
+    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, REPORT, *extras))
+    return outputs.deliver(fit(diary), arguments, intervals, extras)
+
+
+def _run_multilevel(fit: Callable[[Any], Any], arguments: Namespace) -> str:
+    def standardised(fitted: Any) -> Any:
+        return fitted.at(standardised=True, **level) if fitted.estimates else fitted.tidy()[:0]
+
     level = given(arguments, flags.LEVEL_FLAGS)
-    text = outputs.deliver(fitted, arguments.out, not arguments.no_report, level)
-    if arguments.out is not None:  # also after a failure, or an earlier run's table would pass for this one's
-        text += outputs.write(
-            arguments.out,
-            _MULTILEVEL_RESULTS[-1:],
-            [fitted.at(standardised=True, **level) if fitted.estimates else fitted.tidy()[:0]],
-        )
-    return text + outputs.save(fitted, arguments)
+    return _run(fit, arguments, level, {"standardised.csv": standardised})
 
 
-def _fit_series(model: "fm.ModeratedVAR | fm.DynamicFactor", arguments: Namespace) -> str:
-    from fmtsa_jax.results.inference import Method  # not at the top, as `describe` needs no JAX
+def _fit_series(model: Any, arguments: Namespace, extras: Extras) -> str:
+    from fmtsa_jax.results.method import WORDS, Method  # not at the top, as `describe` needs no JAX
 
     intervals, options = given(arguments, flags.TABLE_FLAGS), given(arguments, {**flags.FIT_FLAGS, **flags.SEED_FLAGS})
     # A mistake in what comes after the fit should not cost the fit.
-    Method(**intervals).check(imputed=bool(model.imputed()), selected=arguments.select, series=True)
+    Method.of(intervals, list(WORDS)).require_possible(imputed=bool(model.imputed()), selected=arguments.select)
     if arguments.select and "pooled" in options:
         raise InputError("--select chooses each person's own effects, so it cannot be combined with --pooled.")
-    diary = inputs.diary(arguments, (*RESULTS, FINDINGS, REPORT, *[_SCORES] * isinstance(model, fm.DynamicFactor)))
-    fitted = fm.select_moderation(model, diary) if arguments.select else model.fit(diary, **options)
-    text = outputs.deliver(fitted, arguments.out, not arguments.no_report, intervals)
-    if arguments.out is not None and isinstance(model, fm.DynamicFactor):
-        text += outputs.write(arguments.out, (_SCORES,), [fitted.scores(intervals.get("level", 0.95))])
-    return text + outputs.save(fitted, arguments)
+    fit = partial(fm.select_moderation, model) if arguments.select else partial(model.fit, **options)
+    return _run(fit, arguments, intervals, extras)
 
 
 def causal(arguments: Namespace) -> str:
@@ -173,16 +173,13 @@ def causal(arguments: Namespace) -> str:
     imputing = (
         {} if arguments.impute is None else {"imputations": arguments.impute, **given(arguments, flags.SEED_FLAGS)}
     )
-    fitted = model.fit(inputs.diary(arguments, (*_CAUSAL_RESULTS, REPORT)), **imputing)
-    text = outputs.in_flags(fitted.summary())
-    if arguments.out is not None:
-        level = given(arguments, flags.LEVEL_FLAGS)
-        tables = [fitted.tidy(**level), fitted.glance(), fitted.coefficients(**level), fitted.change_points(**level)]
-        text += outputs.write(
-            arguments.out, _CAUSAL_RESULTS, [*tables, summary.all_effects(fitted, arguments.q, intervals)]
-        )
-        text += "" if arguments.no_report else outputs.report(fitted, arguments.out, intervals)
-    return text + outputs.save(fitted, arguments)
+    level = given(arguments, flags.LEVEL_FLAGS)
+    extras = {
+        "coefficients.csv": lambda fit: fit.coefficients(**level),
+        "change_points.csv": lambda fit: fit.change_points(**level),
+        "effects.csv": lambda fit: summary.all_effects(fit, arguments.q, intervals),
+    }
+    return _run(partial(model.fit, **imputing), arguments, intervals, extras)
 
 
 def centrality(arguments: Namespace) -> str:
@@ -209,17 +206,11 @@ def groups(arguments: Namespace) -> str:
 
 
 def outcome(arguments: Namespace) -> str:
-    model, level = (
-        fm.OutcomeModel(network=_network(arguments), **given(arguments, flags.OUTCOME_FLAGS)),
-        given(arguments, flags.LEVEL_FLAGS),
+    model = fm.OutcomeModel(network=_network(arguments), **given(arguments, flags.OUTCOME_FLAGS))
+    fit = partial(model.fit, **given(arguments, flags.VALIDATION_FLAGS))
+    return _run(
+        fit, arguments, given(arguments, flags.LEVEL_FLAGS), {"predictions.csv": lambda fitted: fitted.predictions()}
     )
-    fitted = model.fit(
-        inputs.diary(arguments, (*RESULTS, REPORT, _PREDICTIONS)), **given(arguments, flags.VALIDATION_FLAGS)
-    )
-    text = outputs.deliver(fitted, arguments.out, not arguments.no_report, level)
-    if arguments.out is not None:
-        text += outputs.write(arguments.out, (_PREDICTIONS,), [fitted.predictions()])
-    return text + outputs.save(fitted, arguments)
 
 
 def _network(arguments: Namespace) -> Any:

@@ -148,6 +148,7 @@ DSEM_FLAGS: Flags = {
     "variables": {**MANY, "metavar": "COLUMN", "required": True, "help": "the nodes; a factor is NAME=ITEM,ITEM"},
     "covariates": {**MANY, **COLUMN, "help": "with an effect at the same occasion, and latent means"},
     "form": {"choices": ["dsem", "residual"], "help": "whether their effects carry over (default) or not"},
+    "residual_ar": FACTOR_FLAGS["residual_ar"],
     "random": {"nargs": "*", "metavar": "WHAT", "help": "varies between people (default mean lag slope innovation)"},
     "correlated": {"nargs": "*", "metavar": "WHAT", "help": "of those (default mean); or all, or none if left empty"},
     "predictors": {**MANY, **COLUMN, "help": "with one value per person; or 'COLUMN: what it predicts'"},

@@ -1,6 +1,7 @@
 """From a fit to text and files. Each function returns what to print."""
 
 from argparse import Namespace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import fmtsa_jax as fm
@@ -13,15 +14,22 @@ RESULTS = ("estimates.csv", "fits.csv")
 FINDINGS, REPORT = "findings.csv", "report.html"
 
 
-def deliver(fitted: Any, folder: Folder | None, with_report: bool, intervals: dict[str, Any]) -> str:
-    text = in_flags(fitted.summary(**intervals))
-    if folder is None:
-        return text
-    tables = dict(zip(RESULTS, [fitted.tidy(**intervals), fitted.glance()], strict=True))
-    if hasattr(fitted, "findings"):
-        tables[FINDINGS] = fitted.findings(intervals.get("level", 0.95))
-    text += write(folder, tuple(tables), list(tables.values()))
-    return text + report(fitted, folder, intervals) if with_report else text
+def deliver(
+    fitted: Any,
+    arguments: Namespace,
+    intervals: dict[str, Any],
+    extras: Mapping[str, Callable[..., Any]],
+    note: str = "",
+) -> str:
+    text = in_flags(fitted.summary(**intervals)) + note
+    if (folder := arguments.out) is not None:
+        tables = dict(zip(RESULTS, [fitted.tidy(**intervals), fitted.glance()], strict=True))
+        if isinstance(fitted, fm.Fit):
+            tables[FINDINGS] = fitted.findings(intervals.get("level", 0.95))
+        tables |= {name: make(fitted) for name, make in extras.items()}
+        text += write(folder, tuple(tables), list(tables.values()))
+        text += "" if arguments.no_report else report(fitted, folder, intervals)
+    return text + save(fitted, arguments)
 
 
 def report(fitted: Any, folder: Folder, intervals: dict[str, Any]) -> str:

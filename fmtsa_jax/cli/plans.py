@@ -9,8 +9,6 @@ from typing import Any
 import fmtsa_jax as fm
 from fmtsa_jax.errors import InputError, require_choice, suggestion
 
-_FAMILIES = ("ModeratedVAR", "DynamicFactor", "DSEM", "MultilevelVAR", "RICLPM", "LaggedMLM", "CausalModel")
-
 
 def read(path: Path) -> dict[str, Any]:
     try:
@@ -37,5 +35,9 @@ def call(function: Callable[..., Any], table: Any, where: str) -> Any:
 
 
 def _model(table: Any) -> Any:
-    require_choice("family", family := table.pop("family", "") if isinstance(table, dict) else table, _FAMILIES)
-    return call(getattr(fm, family), table, f"The {family}")
+    from fmtsa_jax.models.model import FAMILIES  # not at the top, as `describe` needs no JAX
+
+    names = [name for name, model in FAMILIES.items() if not model.holds_code]
+    require_choice("family", family := table.pop("family", "") if isinstance(table, dict) else table, names)
+    inner = {"model": _model(table["model"])} if "model" in table else {}
+    return call(FAMILIES[family], table | inner if inner else table, f"The {family}")

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.data import cells, clocks, columns, dates, preparation, reshaping
-from fmtsa_jax.data import duplicates as duplicate_rules
+from fmtsa_jax.data import cells, clocks, columns, dates, duplicates as duplicate_rules, preparation, reshaping
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.layout import lay_out
 from fmtsa_jax.data.reading import Loaded

@@ -1,7 +1,7 @@
 """What a diary holds, in words and small tables."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,28 @@ from fmtsa_jax.data.grid import Grid, within
 from fmtsa_jax.errors import listing
 from fmtsa_jax.text import Block, Dominated, Heading, Summary, count, number
 
-if TYPE_CHECKING:
-    from fmtsa_jax.data.diary import Diary
-
 STUCK_SHARE = 0.7
 _MOST_ITEMS = 100
+
+
+class Columns(Protocol):
+    """What is read of a diary."""
+
+    @property
+    def grid(self) -> Grid: ...
+    @property
+    def present(self) -> np.ndarray: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    def find(self, name: str) -> str: ...
+    def numbers(self, name: str) -> np.ndarray: ...
+    def data_columns(self) -> Iterator[tuple[str, pd.Series]]: ...
 
 
 class Description:
     """Of the named variables or, by default, of every numeric column that changes from one occasion to the next."""
 
-    def __init__(self, diary: "Diary", variables: Sequence[str] | None) -> None:
+    def __init__(self, diary: Columns, variables: Sequence[str] | None) -> None:
         self.diary, self.grid = diary, diary.grid
         self.others: dict[str, list[str]] = {}
         if variables is None:

@@ -87,12 +87,12 @@ def interpolate(values: Terms, person: Int[np.ndarray, " row"], opens: Bool[np.n
     log_persistence = np.log(_persistence(deviation, known, person, opens))[person[unknown]]
     sides = neighbours(known, opens)
     left, right = (np.where(side >= 0, np.exp(log_persistence * abs(side - unknown)), 0) for side in sides)
-    pull = sum(
+    score = sum(
         np.nan_to_num(deviation[:, side]) * near * (1 - far**2)
         for side, near, far in zip(sides, (left, right), (right, left), strict=True)
     )
     filled = values.copy()
-    filled[:, unknown] = mean[:, person[unknown]] + pull / (1 - (left * right) ** 2)
+    filled[:, unknown] = mean[:, person[unknown]] + score / (1 - (left * right) ** 2)
     return filled
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fmtsa_jax.drawing.networks import MOST_NODES_IN_FULL, Network, Row
+from fmtsa_jax.drawing.networks import MOST_NODES_IN_FULL, Edges, Row
 from fmtsa_jax.text import number
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
@@ -78,7 +78,7 @@ class Layout:
         strongest = max(0.5, *(np.nan_to_num(abs(one.strength)).max() for row in rows for one in row.networks))
         return [row._replace(networks=[self._picture(one, strongest) for one in row.networks]) for row in rows]
 
-    def _picture(self, network: Network, strongest: float) -> Picture:
+    def _picture(self, network: Edges, strongest: float) -> Picture:
         inside = [] if network.nodes is None else map(number, network.nodes)
         labels = [Label(node, [text], min(8.5, 48 / len(text))) for node, text in zip(self.nodes, inside, strict=False)]
         picture = Picture(self.nodes, labels=[*labels, *self.names])
@@ -106,7 +106,7 @@ class Layout:
             picture.edges.append(Edge(line, head, width, colour, clear))
         return picture
 
-    def _shown(self, network: Network) -> Iterator[tuple[int, int]]:
+    def _shown(self, network: Edges) -> Iterator[tuple[int, int]]:
         """Strongest first, as a weight is written only where there is room."""
         size = np.nan_to_num(abs(network.strength)) * (network.clear | (len(self.nodes) <= MOST_NODES_IN_FULL))
         return (divmod(int(cell), len(size)) for cell in np.argsort(-size, axis=None)[: np.count_nonzero(size)])

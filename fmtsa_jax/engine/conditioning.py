@@ -30,49 +30,47 @@ class Conditioned(NamedTuple):
 def condition(
     kept: int,
     cov: Float[Array, "size size *lanes"],
-    surprise: Float[Array, " item *lanes"],
+    error: Float[Array, " item *lanes"],
     answered: Float[Array, " item *lanes"],
 ) -> Conditioned:
     """The change in mean and the covariance of the last `kept` coordinates, and the log density of the answers.
 
-    `surprise` is answer minus mean for the leading coordinates; it counts where `answered` is 1, and must be finite.
+    `error` is the prediction error for the leading coordinates; it counts where `answered` is 1, and must be finite.
     """
-    return _condition(kept, cov, surprise, answered)[0]
+    return _condition(kept, cov, error, answered)[0]
 
 
 @condition.defjvp
 def _condition_jvp(
     kept: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Conditioned, Conditioned]:
-    """With gain K, J = I - K, precision W and u = W surprise: d cov = J dC J' and d shift = J dC u + K d surprise.
+    """With gain K, J = I - K, precision W and u = W error: d cov = J dC J' and d shift = J dC u + K d error.
 
     Two matrix products replace the differentiated sweeps. Reverse mode turns this rule into the smoother's recursion.
     """
     result, gain, precision, weighted = _condition(kept, *primals)
-    d_cov, d_surprise, _ = tangents
-    size, items = len(d_cov), len(d_surprise)
+    d_cov, d_error, _ = tangents
+    size, items = len(d_cov), len(d_error)
     remainder = identity(kept, size, d_cov, size - kept) - pad(gain, kept, size)
     half = matmul(remainder, d_cov)
     d_loglik = ((outer(weighted, weighted) - precision) * d_cov[:items, :items]).sum((0, 1)) / 2
     return result, Conditioned(
-        matvec(half[:, :items], weighted) + matvec(gain, d_surprise),
+        matvec(half[:, :items], weighted) + matvec(gain, d_error),
         matmul(half, transpose(remainder)),
-        d_loglik - (weighted * d_surprise).sum(0),
+        d_loglik - (weighted * d_error).sum(0),
     )
 
 
-def _condition(
-    kept: int, cov: Matrix, surprise: Vector, answered: Vector
-) -> tuple[Conditioned, Matrix, Matrix, Vector]:
-    size, items = len(cov), len(surprise)
+def _condition(kept: int, cov: Matrix, error: Vector, answered: Vector) -> tuple[Conditioned, Matrix, Matrix, Vector]:
+    size, items = len(cov), len(error)
     swept, log_determinant = _sweep(cov, answered)
     unknown = (1 - pad(answered, size))[size - kept :]
     precision = -swept[:items, :items] * outer(answered, answered)
     gain = (swept[size - kept :, :items] * unknown[:, None] + identity(kept, items, cov, size - kept)) * answered[None]
-    weighted = matvec(precision, surprise)
-    loglik = -((weighted * surprise + math.log(2 * math.pi) * answered).sum(0) + log_determinant) / 2
+    weighted = matvec(precision, error)
+    loglik = -((weighted * error + math.log(2 * math.pi) * answered).sum(0) + log_determinant) / 2
     remaining = swept[size - kept :, size - kept :] * outer(unknown, unknown)
-    return Conditioned(matvec(gain, surprise), remaining, loglik), gain, precision, weighted
+    return Conditioned(matvec(gain, error), remaining, loglik), gain, precision, weighted
 
 
 def _sweep(cov: Matrix, answered: Vector) -> tuple[Matrix, Array]:

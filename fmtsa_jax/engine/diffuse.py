@@ -26,15 +26,15 @@ def evidence(system: System, answers: Answers) -> tuple[Float[Array, "time direc
     """The score and the information about the level, from the rows up to each time."""
     assert system.diffuse is not None
 
-    def whitened_surprises(level: Array) -> tuple[Array, Array]:
+    def whitened_errors(level: Array) -> tuple[Array, Array]:
         mean, cov = run(pinned(system, level), answers).expected
         both = answers.answered[:, :, None] & answers.answered[:, None]
         factor = jnp.linalg.cholesky(jnp.where(both, cov, jnp.eye(cov.shape[1], dtype=cov.dtype)[None]))
-        surprise = jnp.where(answers.answered, answers.values - mean, 0)
-        white = jax.scipy.linalg.solve_triangular(factor, surprise[..., None], lower=True)[..., 0]
+        error = jnp.where(answers.answered, answers.values - mean, 0)
+        white = jax.scipy.linalg.solve_triangular(factor, error[..., None], lower=True)[..., 0]
         return white, white
 
-    slopes, white = jax.jacfwd(whitened_surprises, has_aux=True)(jnp.zeros_like(system.diffuse[0]))
+    slopes, white = jax.jacfwd(whitened_errors, has_aux=True)(jnp.zeros_like(system.diffuse[0]))
     return -jnp.einsum("tid,ti->td", slopes, white).cumsum(0), (slopes.mT @ slopes).cumsum(0)
 
 

@@ -39,22 +39,22 @@ def system(waves: Waves, design: Float[Array, "wave 1+covariate *lanes"]) -> Sys
     return System(jax.vmap(occasion)(waves.mean, waves.lag, waves.innovation, design), start)
 
 
-def loglik_and_gradient(
+def loglik(
     arrange: Callable[[Array], Waves],
     vectors: Float[Array, "lane parameter"],
     columns: Float[Array, "lane wave channel column"],
     answered: Bool[Array, "lane wave item"],
     weights: Float[Array, "lane column"],
-) -> Float[Array, "lane 1+parameter"]:
+) -> Float[Array, " lane"]:
     """The weighted sum over each lane's columns. The channels are the items (0 if skipped), then the design."""
     data, mask = jnp.moveaxis(columns, 0, -1), jnp.moveaxis(answered, 0, -1)[:, :, None]
-    items = mask.shape[1]
+    answers, design = jnp.split(data, [mask.shape[1]], 1)
+    terms = recursion.run(system(arrange(vectors.T[:, None]), design), recursion.Answers(answers, mask)).terms
+    return (terms.sum(0) * weights.T).sum(0)
 
-    def loglik(vector: Array) -> Array:
-        terms = recursion.run(
-            system(arrange(vector[:, None]), data[:, items:]), recursion.Answers(data[:, :items], mask)
-        ).terms
-        return (terms.sum(0) * weights.T).sum(0)
 
-    total, pull_back = jax.vjp(loglik, vectors.T)
-    return jnp.concatenate([total[None], *pull_back(jnp.ones_like(total))]).T
+def loglik_and_gradient(
+    arrange: Callable[[Array], Waves], vectors: Array, *data: Array
+) -> Float[Array, "lane 1+parameter"]:
+    total, vjp = jax.vjp(lambda own: loglik(arrange, own, *data), vectors)
+    return jnp.concatenate([total[:, None], *vjp(jnp.ones_like(total))], 1)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from fmtsa_jax.engine.lanes import diagonal, identity
 from fmtsa_jax.engine.recursion import Answers, Pass, run
-from fmtsa_jax.engine.smoothing import corrected, pulls
+from fmtsa_jax.engine.smoothing import corrected, state_scores
 from fmtsa_jax.engine.system import Gaussian, Occasion, System
 
 
@@ -24,14 +24,14 @@ class Whitened(NamedTuple):
     Attributes:
         gram: columns' V^-1 columns.
         walks: The smoothed walks, if a column were the outcome.
-        pull: c' V^-1 columns.
+        score: c' V^-1 columns.
         information: c' V^-1 c.
     """
 
     gram: Float[Array, "lane column column"]
     walks: Float[Array, "lane time walk column"]
     walk_cov: Float[Array, "lane time walk walk"]
-    pull: Float[Array, "lane time walk column"]
+    score: Float[Array, "lane time walk column"]
     information: Float[Array, "lane time walk"]
 
 
@@ -59,10 +59,10 @@ def loglik_and_gradient(
 
 def whiten(drift: Array, noise: Array, loadings: Array, columns: Array, usable: Array) -> Whitened:
     system, answers = _system(drift, noise, loadings, columns, usable)
-    result, pull, curvature = pulls(system, answers)
-    mean, cov = jax.vmap(corrected)(result.predicted, pull, curvature)
+    result, score, curvature = state_scores(system, answers)
+    mean, cov = jax.vmap(corrected)(result.predicted, score, curvature)
     by_lane = (
-        jnp.moveaxis(array, -1, 0) for array in (mean, cov[..., 0, :], pull, jax.vmap(diagonal)(curvature)[..., 0, :])
+        jnp.moveaxis(array, -1, 0) for array in (mean, cov[..., 0, :], score, jax.vmap(diagonal)(curvature)[..., 0, :])
     )
     return Whitened(_gram(result, answers)[0], *by_lane)
 

@@ -34,8 +34,8 @@ def sample_states(
 ) -> Float[Array, "time state"]:
     """Draws one whole path of the state given the answers (Durbin and Koopman, 2002). `vmap` over keys for more."""
     system, given = prepare(system, answers, answered)
-    made_up = _draw(key, system, given.values.shape[1])
-    smoothing_error = made_up.states - smooth_prepared(system, given._replace(values=made_up.answers)).mean
+    synthetic = _draw(key, system, given.values.shape[1])
+    smoothing_error = synthetic.states - smooth_prepared(system, given._replace(values=synthetic.answers)).mean
     return smooth_prepared(system, given).mean + smoothing_error
 
 

@@ -29,7 +29,7 @@ def smooth_prepared(system: System, answers: Answers) -> Gaussian:
     return diffuse.average(lambda known: _smooth_known(known, answers), system, level)
 
 
-def pulls(
+def state_scores(
     system: System, answers: Answers
 ) -> tuple[Pass, Float[Array, "time state *lanes"], Float[Array, "time state state *lanes"]]:
     """The filter's pass, and the slope and the negated curvature of the log-likelihood in each predicted mean.
@@ -54,11 +54,11 @@ def pulls(
     )
 
 
-def corrected(predicted: Gaussian, pull: Array, curvature: Array) -> Gaussian:
+def corrected(predicted: Gaussian, score: Array, curvature: Array) -> Gaussian:
     """The smoothed state at one row."""
-    return Gaussian(predicted.mean + matvec(predicted.cov, pull), predicted.cov - sandwich(predicted.cov, curvature))
+    return Gaussian(predicted.mean + matvec(predicted.cov, score), predicted.cov - sandwich(predicted.cov, curvature))
 
 
 def _smooth_known(system: System, answers: Answers) -> Gaussian:
-    result, pull, curvature = pulls(system, answers)
-    return jax.vmap(corrected)(result.predicted, pull, curvature)
+    result, score, curvature = state_scores(system, answers)
+    return jax.vmap(corrected)(result.predicted, score, curvature)

@@ -26,8 +26,8 @@ def update(
             [jnp.concatenate([item_cov, cross_cov], 1), jnp.concatenate([transpose(cross_cov), cov], 1)]
         )
     # Zero the skipped answers first: masking afterwards would let NaN reach the gradient.
-    surprise = jnp.where(answered, answers, 0) - item_mean(predicted.mean, occasion, items)
-    shift, cov, loglik = condition(len(predicted.mean), joint, surprise, answered.astype(surprise.dtype))
+    error = jnp.where(answered, answers, 0) - item_mean(predicted.mean, occasion, items)
+    shift, cov, loglik = condition(len(predicted.mean), joint, error, answered.astype(error.dtype))
     return Gaussian(predicted.mean + shift, cov), loglik
 
 

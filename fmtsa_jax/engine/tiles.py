@@ -105,6 +105,24 @@ def loglik_and_gradient(
     return jax.lax.fori_loop(0, tiles, add_tile, (totals, tape))[0]
 
 
+def loglik(
+    dynamics: Dynamics,
+    longest: int,
+    rows: Float[Array, "channel row"],
+    lanes: Int[Array, "field lane"],
+    points: Float[Array, "point parameter"],
+) -> Float[Array, " point"]:
+    """The same sums from one tile, in a loop of fixed length, which JAX can differentiate as often as wanted."""
+    tile = Lanes(*lanes)
+    arrays, start = begin(dynamics, tile, load_row(rows, tile, 0)[dynamics.items :], points[tile.point].T)
+
+    def advance(state: Gaussian, time: Array) -> tuple[Gaussian, Array]:
+        return _advance(dynamics, tile, arrays, state, load_row(rows, tile, time), time)
+
+    terms = jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), start, jnp.arange(longest))[1]
+    return jax.ops.segment_sum(terms.sum(0), tile.point, len(points))
+
+
 def load_row(rows: Float[Array, "channel row"], tile: Lanes, time: Array | int) -> Float[Array, "channel lane"]:
     """A lane that has ended gets its first row again."""
     row = jnp.where(time < tile.length, tile.first + time, tile.first)
@@ -122,17 +140,19 @@ def begin(dynamics: Dynamics, tile: Lanes, covariates: Array, vectors: Array) ->
     return arrays, _state_before(starts, dynamics.occasion(arrays, covariates), tile.opening > 0)
 
 
+def _advance(
+    dynamics: Dynamics, tile: Lanes, arrays: Any, state: Gaussian, row: Array, time: Array
+) -> tuple[Gaussian, Array]:
+    inside, items = time < tile.length, dynamics.items
+    occasion = dynamics.occasion(arrays, row[items:])
+    state, term = update(predict(state, occasion), occasion, row[:items], ~jnp.isnan(row[:items]) & inside[None])
+    # A lane that has ended idles at zero, where an explosive transition cannot overflow it.
+    return choose(inside, state, jax.tree.map(jnp.zeros_like, state)), term * (inside & (time >= tile.replayed))
+
+
 def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Tape) -> tuple[Array, Tape]:
     items, steps = dynamics.items, tile.length.max()
-
-    load = partial(load_row, rows, tile)
-
-    def advance(arrays: Any, state: Gaussian, row: Array, time: Array) -> tuple[Gaussian, Array]:
-        inside = time < tile.length
-        occasion = dynamics.occasion(arrays, row[items:])
-        state, term = update(predict(state, occasion), occasion, row[:items], ~jnp.isnan(row[:items]) & inside[None])
-        # A lane that has ended idles at zero, where an explosive transition cannot overflow it.
-        return choose(inside, state, jax.tree.map(jnp.zeros_like, state)), term * (inside & (time >= tile.replayed))
+    load, advance = partial(load_row, rows, tile), partial(_advance, dynamics, tile)
 
     # Both loops carry their next input instead of indexing it where it is used: an index that is known only at
     # run time stops XLA from vectorising the arithmetic that it is fused with. The time is a vector for that reason.
@@ -149,15 +169,15 @@ def _tile(dynamics: Dynamics, rows: Array, vectors: Array, tile: Lanes, tape: Ta
 
     def backward(done: Array, carry: Any) -> Any:
         (d_arrays, d_state), (state, row), time = carry
-        pull_back = jax.vjp(lambda arrays, state: advance(arrays, state, row, time), arrays, state)[1]
-        d_step, d_state = pull_back((d_state, jnp.ones_like(total)))
+        vjp = jax.vjp(lambda arrays, state: advance(arrays, state, row, time), arrays, state)[1]
+        d_step, d_state = vjp((d_state, jnp.ones_like(total)))
         return (jax.tree.map(jnp.add, d_arrays, d_step), d_state), recall(steps - 2 - done), time - 1
 
     first_row, zeros = load(0), jnp.zeros_like(vectors[0])
-    (arrays, start), pull_back_start = jax.vjp(partial(begin, dynamics, tile, first_row[items:]), vectors)
+    (arrays, start), vjp_start = jax.vjp(partial(begin, dynamics, tile, first_row[items:]), vectors)
     *_, end, total, tape = jax.lax.fori_loop(0, steps, forward, (start, first_row, zeros, zeros, tape))
     nothing = jax.tree.map(jnp.zeros_like, (arrays, start))
-    (gradient,) = pull_back_start(jax.lax.fori_loop(0, steps, backward, (nothing, recall(steps - 1), end - 1))[0])
+    (gradient,) = vjp_start(jax.lax.fori_loop(0, steps, backward, (nothing, recall(steps - 1), end - 1))[0])
     return jnp.where(tile.length[None] > 0, jnp.concatenate([total[None], gradient]), 0), tape
 
 

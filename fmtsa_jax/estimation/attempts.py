@@ -1,6 +1,6 @@
-"""Optimises from the best guess, retries what failed, and puts the outcome into words."""
+"""Solves from the best starting values, retries what failed, and afterwards puts the statuses into words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,92 +8,82 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fmtsa_jax.errors import listing
-from fmtsa_jax.estimation.descent import Objective, Search
-from fmtsa_jax.estimation.model import BOUNDARY, NOT_CONVERGED, NOT_IDENTIFIED, Failure
-from fmtsa_jax.estimation.optimiser import Optimum, Outcome, minimise
+from fmtsa_jax.estimation.descent import BFGS, Evaluate, Solver, minimise, put, take
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.solver import Certificate, State, Status
+from fmtsa_jax.estimation.statuses import BOUNDARY, NOT_CONVERGED, NOT_IDENTIFIED, Failure, Fault, first_failure
 
-# The lengths, in standard errors per coordinate, of the fixed random moves that follow the model's own guesses.
+# The lengths, in standard errors per coordinate, of the fixed random moves that follow the model's own starts.
 _JITTERS = (0.5, 1.0, 1.0, 2.0)
-
-# Takes points and their problems; returns the rows that are degenerate.
-Inspect = Callable[[np.ndarray, np.ndarray], dict[int, Failure]]
+_STALLED = (
+    "The likelihood had no stable maximum near any of several starting points. Use fewer variables or free parameters."
+)
+_TOO_SLOW = "The optimiser did not reach a maximum. Try another learning rate, or leave out optimizer=."
+_UNDEFINED = (
+    "The likelihood could not be computed at any starting point. "
+    "Check that fixed values leave every covariance matrix positive definite."
+)
 
 
 class Problem(NamedTuple):
-    """Independent minimisations. `fixed` coordinates keep the value that the guesses give them."""
+    """Independent minimisations. `fixed` coordinates keep their starting value."""
 
-    objective: Objective
-    inspect: Inspect
-    guesses: Float[np.ndarray, "problem guess free"]
+    objective: Evaluate
+    faults: Callable[[np.ndarray, np.ndarray], list[Fault]]
+    starts: Float[np.ndarray, "problem start free"]
     curvature: Float[np.ndarray, "problem free free"]
     lower: Float[np.ndarray, "problem free"]
-    names: list[str]
     fixed: Bool[np.ndarray, " free"] | bool = False
+    method: Solver = BFGS
 
 
-def solve(problem: Problem) -> tuple[Optimum, dict[int, Failure]]:
+def solve(problem: Problem, labels: Sequence[Label]) -> tuple[State, Certificate, dict[int, Failure]]:
     """The best valid minimum of each problem, however much lower a degenerate point may be."""
-    count, _, size = problem.guesses.shape
-    best = _attempt(problem, np.arange(count), problem.guesses[:, 0])
-    failed = np.flatnonzero(best.outcome != Outcome.MINIMUM)
-    if len(failed):
+    count, _, size = problem.starts.shape
+    best, certificate = _attempt(problem, np.arange(count), problem.starts[:, 0])
+    if len(failed := np.flatnonzero(best.status != Status.MINIMUM)):
         # Everyone gets the same moves, so a person's result cannot depend on their place in the batch.
         moves = np.random.default_rng(0).normal(size=(len(_JITTERS), size)) * np.array(_JITTERS)[:, None]
         errors = problem.curvature[failed].diagonal(axis1=1, axis2=2)[:, None] ** -0.5
-        others = problem.guesses[failed, 1:]
+        others = problem.starts[failed, 1:]
         starts = np.concatenate([others, others[:, :1] + moves * errors * np.logical_not(problem.fixed)], 1)
         tries = starts.shape[1]
-        again = _attempt(problem, failed.repeat(tries), starts.reshape(-1, size))
-        ranks = np.lexsort((again.value.reshape(-1, tries), again.outcome.reshape(-1, tries)))
+        again, its_own = _attempt(problem, failed.repeat(tries), starts.reshape(-1, size))
+        ranks = np.lexsort((again.value.reshape(-1, tries), again.status.reshape(-1, tries)))
         winners = np.arange(len(failed)) * tries + ranks[:, 0]
-        better = again.outcome[winners] < best.outcome[failed]
-        for kept, new in zip(best, again, strict=True):
-            kept[failed[better]] = new[winners[better]]
-    return best, _explain(problem, best)
+        better = again.status[winners] < best.status[failed]
+        put((best, certificate), failed[better], take((again, its_own), winners[better]))
+    return best, certificate, dict(_explained(problem, best, certificate, labels))
 
 
-def degenerate(inspect: Inspect, points: np.ndarray, problems: np.ndarray) -> Bool[np.ndarray, " row"]:
-    return np.isin(np.arange(len(points)), list(inspect(points, problems)))
+def degenerate(faults: Callable[..., list[Fault]], points: np.ndarray, rows: np.ndarray) -> Bool[np.ndarray, " row"]:
+    return np.any([np.zeros(len(points), bool), *(fault.found.any(0) for fault in faults(points, rows))], 0)
 
 
-def _attempt(problem: Problem, problems: np.ndarray, starts: np.ndarray) -> Optimum:
-    lower, curvature = problem.lower[problems], problem.curvature[problems]
-    search = Search.begin(problem.objective, problems, np.maximum(starts, lower), curvature, lower, problem.fixed)
-    return minimise(problem.objective, search, partial(degenerate, problem.inspect))
+def _attempt(problem: Problem, rows: np.ndarray, starts: np.ndarray) -> tuple[State, Certificate]:
+    state = problem.method.init(rows, starts, problem.curvature[rows], problem.lower[rows], problem.fixed)
+    return minimise(problem.objective, state, partial(degenerate, problem.faults), problem.method)
 
 
-def _explain(problem: Problem, best: Optimum) -> dict[int, Failure]:
-    names, failures = np.array([repr(name) for name in problem.names], object), {}
-    bounded = best.held & np.logical_not(problem.fixed)
-    for row in np.flatnonzero((best.outcome != Outcome.MINIMUM) | bounded.any(1)).tolist():
-        outcome = best.outcome[row]
-        if outcome == Outcome.MINIMUM:
-            failure = Failure(
-                BOUNDARY,
-                f"The estimate of {listing(names[bounded[row]])} is at its lower bound and has no standard error. "
-                "The other estimates hold it there; consider leaving it out of the model.",
-            )
-        elif outcome == Outcome.ABANDONED:
-            failure = problem.inspect(best.point[row, None], np.array([row]))[0]
-        elif outcome == Outcome.FLAT:
-            weight = abs(best.flattest[row])
+def _explained(
+    problem: Problem, best: State, certificate: Certificate, labels: Sequence[Label]
+) -> Iterator[tuple[int, Failure]]:
+    bounded = best.held & ~best.fixed
+    for row in np.flatnonzero((best.status != Status.MINIMUM) | bounded.any(1)).tolist():
+        if best.status[row] == Status.MINIMUM:
+            names = listing(repr(labels[free].name) for free in np.flatnonzero(bounded[row]).tolist())
+            advice = "The other estimates hold it there; consider leaving it out of the model."
+            message = f"The estimate of {names} is at its lower bound and has no standard error. {advice}"
+            yield row, Failure(BOUNDARY, message)
+        elif best.status[row] == Status.DEGENERATE:
+            yield row, first_failure(problem.faults(best.point[row, None], np.array([row])))
+        elif best.status[row] == Status.FLAT:
+            weight = abs(certificate.flattest[row])
             involved = np.argsort(-weight)[: (weight > 0.3 * weight.max()).sum()]
-            failure = Failure(
-                NOT_IDENTIFIED,
-                f"The data cannot determine {listing(names[involved])}: other values fit equally well. "
-                "Fix one of these parameters, or simplify the model.",
-            )
-        elif outcome == Outcome.UNSETTLED:
-            failure = Failure(
-                NOT_CONVERGED,
-                "The likelihood had no stable maximum near any of several starting points. "
-                "Use fewer variables or free parameters.",
-            )
+            names = listing(repr(labels[free].name) for free in involved)
+            advice = "Fix one of these parameters, or simplify the model."
+            message = f"The data cannot determine {names}: other values fit equally well. {advice}"
+            yield row, Failure(NOT_IDENTIFIED, message)
         else:
-            failure = Failure(
-                NOT_CONVERGED,
-                "The likelihood could not be computed at any starting point. "
-                "Check that fixed values leave every covariance matrix positive definite.",
-            )
-        failures[row] = failure
-    return failures
+            stalled = _STALLED if problem.method is BFGS else _TOO_SLOW
+            yield row, Failure(NOT_CONVERGED, stalled if best.status[row] == Status.STALLED else _UNDEFINED)

@@ -4,9 +4,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.estimation import device, parallel
-from fmtsa_jax.estimation.model import Evaluable, Failure
+from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.estimation.statuses import Fault
 
 # Cells of one matrix over the parameters, summed over a chunk's people. About twenty such arrays live at once.
 _MATRIX_CELLS = 2**20
@@ -17,7 +18,7 @@ def most_rows(size: int) -> int:
     return max(1, _MATRIX_CELLS // size**2)
 
 
-def chunks(model: Evaluable, lengths: Int[np.ndarray, " person"], matrices: int = 1) -> list[np.ndarray]:
+def chunks(model: Estimable, lengths: Int[np.ndarray, " person"], matrices: int = 1) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
     rows = device.budget().rows
     count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
@@ -34,7 +35,7 @@ class Batch:
     Each person has their own units unless `shared` gives one set of units and coordinates for all.
     """
 
-    def __init__(self, model: Evaluable, series: Series, shared: tuple[Units, Coordinates] | None = None) -> None:
+    def __init__(self, model: Estimable, series: Series, shared: tuple[Units, Coordinates] | None = None) -> None:
         units = series.units() if shared is None else shared[0]
         coordinates = Coordinates.of(model.table, model.to_internal(units)) if shared is None else shared[1]
         self.model = model
@@ -64,5 +65,8 @@ class Batch:
     def reported(self, points: Float[np.ndarray, "person free"]) -> Float[np.ndarray, "person row"]:
         return self.coordinates.reported(points)
 
-    def inspect(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, " row"]) -> dict[int, Failure]:
-        return self.model.inspect(self.coordinates.internal.of(people)(points), self.series.take(people))
+    def faults(self, points: Float[np.ndarray, "row free"], people: Int[np.ndarray, " row"]) -> list[Fault]:
+        return self.model.faults(self.coordinates.internal.of(people)(points), self.series.take(people))
+
+    def starting_values(self) -> tuple[Float[np.ndarray, "person start free"], Float[np.ndarray, "person free free"]]:
+        return self.coordinates.nearest(*self.model.starting_values(self.series))

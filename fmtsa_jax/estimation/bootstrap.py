@@ -35,13 +35,13 @@ def bootstrap(
         series = fitted.model.redrawn(
             fitted.series.take(copies.people), fitted.estimates.values[copies.people], own_seeds
         )
-        values = fitted.reopen(copies, series).refit()
+        values = fitted.refit_problem(copies, series).values()
         return quantities.compute(values.T[:, None], copies.people)[:, 0].T, int(np.isnan(values[:, 0]).sum())
 
     parts = parallel.split(np.full(len(people), count * size * (not fitted.pooled)), _CELLS, len(people))
     for some in (people[part] for part in parts):
         results = np.empty((count, len(some), size))
-        for copies, (part, failures) in fitted.map_copies(work, count, "Bootstrap" if progress else None, some):
+        for copies, (part, failures) in fitted.map_copies(work, count, "Bootstrap" * progress, some):
             results[copies.number, np.searchsorted(some, copies.people)] = part
             failed += failures
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a quantity may have no usable draw

@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import Batch, chunks
 from fmtsa_jax.estimation.mixed.marginal import inverse
-from fmtsa_jax.estimation.model import Estimable, Failure
+from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.parameters import Coordinates
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.estimation.statuses import Fault
 
 
 class Concentrated:
@@ -67,10 +68,10 @@ class Concentrated:
             np.concatenate([self.best_points(batch, each[people], np.arange(len(people))) for batch, people in parts])
         )
 
-    def inspect(self, shared: np.ndarray, _: np.ndarray) -> dict[int, Failure]:
+    def faults(self, shared: np.ndarray, _: np.ndarray) -> list[Fault]:
         internal = self.coordinates.internal(np.pad(shared, [(0, 0), (self.own, 0)]))
-        findings = (self.model.inspect(one[None], self.merged) for one in internal)
-        return {row: found[0] for row, found in enumerate(findings) if found}
+        by_fault = zip(*(self.model.faults(one[None], self.merged) for one in internal), strict=True)
+        return [own[0]._replace(found=np.concatenate([one.found for one in own], 1)) for own in by_fault]
 
     def person_results(self, batch: Batch, shared: np.ndarray, shared_root: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each person's point, objective value and covariance root, by the block inverse of the joint Hessian."""

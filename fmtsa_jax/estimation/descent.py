@@ -1,132 +1,82 @@
-"""Quasi-Newton descent for many independent problems at once.
-
-The steps run on the host, so that a finished row leaves the batch and only the objective is ever compiled.
-No row's path depends on another row.
-"""
+"""Drives the solver on the host, where a finished row leaves the batch and only the objective is compiled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from fmtsa_jax.estimation import solver
+from fmtsa_jax.estimation.solver import Certificate, State, Status
+
+Tree = TypeVar("Tree")
 # Takes several points for each of the named problems; returns their values and gradients.
-Objective = Callable[
+Evaluate = Callable[
     [Float[np.ndarray, "row point free"], Int[np.ndarray, " row"]],
     tuple[Float[np.ndarray, "row point"], Float[np.ndarray, "row point free"]],
 ]
 
-# In standardised coordinates a longer step is a leap into the unknown, and tends to land on a degenerate solution.
-_LONGEST_STEP = 1.0
-_SHORTEST_STEP = 1e-9
+
+class Solver(NamedTuple):
+    """A descent of at most `steps`, and one more for every two parameters, alternates `rounds` times with a Hessian."""
+
+    init: Callable[..., State] = solver.init
+    step: Callable[[State, np.ndarray, np.ndarray], State] = solver.step
+    steps: int = 30
+    rounds: int = 8
 
 
-@dataclass
-class Search:
-    """Where each row stands. `problem` tells the objective which problem a row belongs to; rows may share one."""
-
-    problem: Int[np.ndarray, " row"]
-    point: Float[np.ndarray, "row free"]
-    value: Float[np.ndarray, " row"]
-    gradient: Float[np.ndarray, "row free"]
-    curvature: Float[np.ndarray, "row free free"]
-    lower: Float[np.ndarray, "row free"]
-    fixed: Bool[np.ndarray, "row free"]
-
-    @classmethod
-    def begin(
-        cls,
-        objective: Objective,
-        problem: np.ndarray,
-        point: np.ndarray,
-        curvature: np.ndarray,
-        lower: np.ndarray | float = -np.inf,
-        fixed: np.ndarray | bool = False,
-    ) -> Self:
-        limits = (np.broadcast_to(limit, point.shape).copy() for limit in (lower, fixed))
-        return cls(problem, point.copy(), *evaluate(objective, point, problem), curvature.copy(), *limits)
-
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
-        for field in fields(self):
-            getattr(self, field.name)[rows] = getattr(other, field.name)
-
-    def held(self) -> Bool[np.ndarray, "row free"]:
-        """Coordinates that are fixed, or pressed against their bound."""
-        return self.fixed | ((self.point <= self.lower) & (self.gradient > 0))
+BFGS = Solver()
 
 
-def evaluate(objective: Objective, points: np.ndarray, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One point per row. The value is infinite wherever it or the gradient is unusable."""
-    value, gradient = (result[:, 0] for result in objective(points[:, None], problems))
-    return np.where(np.isfinite(value) & np.isfinite(gradient).all(1), value, np.inf), gradient
+def take(tree: Tree, rows: np.ndarray) -> Tree:
+    return jax.tree.map(lambda array: array[rows], tree)
 
 
-def restrict(curvature: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """The curvature with held coordinates cut loose from the others."""
-    if not held.any():
-        return curvature
-    return np.where(held[:, None] | held[..., None], np.eye(held.shape[1]), curvature)
+def put(tree: Tree, rows: np.ndarray, part: Tree) -> None:
+    jax.tree.map(lambda array, new: array.__setitem__(rows, new), tree, part)
 
 
-def descend(
-    objective: Objective, search: Search, tolerance: np.ndarray | float, most_steps: int
-) -> Bool[np.ndarray, " row"]:
-    """Moves `search` downhill by BFGS, and says which rows have settled.
+def value_at(objective: Evaluate, points: np.ndarray, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the gradient at one point per row."""
+    value, gradient = objective(points[:, None], problems)
+    return value[:, 0], gradient[:, 0]
 
-    A row has settled when its squared distance from the minimum, in standard errors, is under `tolerance`.
-    """
-    tolerance = np.broadcast_to(tolerance, search.value.shape)
-    settled, length = np.zeros(len(tolerance), bool), np.ones(len(tolerance))
-    rows = np.flatnonzero(np.isfinite(search.value))
-    for _ in range(most_steps):
-        now = search[rows]
-        held = now.held()
-        slope = np.where(held, 0, now.gradient)
-        curvature = restrict(now.curvature, held) * (1 + 1e-13 * np.eye(held.shape[1]))
-        direction = -np.linalg.solve(curvature, slope[..., None])[..., 0]
-        settled[rows] = abs(np.vecdot(direction, slope)) < tolerance[rows]
-        going = ~settled[rows] & (length[rows] > _SHORTEST_STEP) & np.isfinite(direction).all(1)
-        if not going.any():
+
+@np.errstate(all="ignore")
+def descend(objective: Evaluate, state: State, most_steps: int, step: Callable[..., State] = solver.step) -> State:
+    """Until no row is running. The first evaluation is no step."""
+    state = jax.tree.map(np.array, state)
+    now = take(state, rows := np.flatnonzero(state.status == Status.RUNNING))
+    for done in range(1 + most_steps):
+        if not len(rows):
             break
-        rows, now = rows[going], now[going]
-        accepted, shrink = _try_step(objective, now, direction[going], length[rows])
-        length[rows] = np.where(accepted, np.minimum(1, 4 * length[rows]), length[rows] * shrink)
-        search[rows] = now
-    return settled
+        now = step(now, *value_at(objective, now.trial, now.problem))
+        if not (going := (now.status == Status.RUNNING) & (done < most_steps)).all():
+            put(state, rows[~going], take(now, ~going))
+            rows, now = rows[going], take(now, going)
+    return state
 
 
-def _try_step(
-    objective: Objective, now: Search, direction: np.ndarray, length: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Takes the step where it helps. Also returns the factor by which to shorten it where it does not."""
-    room = np.where(
-        (direction < 0) & (now.point > now.lower), (now.lower - now.point) / direction * (1 + 1e-12), np.inf
-    )
-    reach = np.minimum(np.minimum(1, _LONGEST_STEP / abs(direction).max(1)), room.min(1))
-    trial = np.maximum(now.point + (length * reach)[:, None] * direction, now.lower)
-    value, gradient = evaluate(objective, trial, now.problem)
-    step = trial - now.point
-    promised, gained = -np.vecdot(now.gradient, step), now.value - value
-    accepted = gained >= 1e-4 * promised - 1e-13 * (100 + abs(now.value))  # the last term is rounding error
-    now.curvature[accepted] = _updated(now.curvature[accepted], step[accepted], (gradient - now.gradient)[accepted])
-    now.point[accepted], now.value[accepted], now.gradient[accepted] = (
-        trial[accepted],
-        value[accepted],
-        gradient[accepted],
-    )
-    return accepted, np.clip(np.nan_to_num(promised / (2 * (promised - gained))), 0.1, 0.5)
-
-
-def _updated(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """The BFGS update with Powell's damping, which keeps the matrix positive definite."""
-    expected = (curvature @ step[..., None])[..., 0]
-    assumed, found = np.vecdot(step, expected), np.vecdot(step, change)
-    trust = np.where(found < 0.2 * assumed, 0.8 * assumed / (assumed - found), 1)[:, None]
-    change = trust * change + (1 - trust) * expected
-    added = np.nan_to_num(change / np.sqrt(np.vecdot(step, change))[:, None], posinf=0, neginf=0)
-    removed = np.nan_to_num(expected / np.sqrt(assumed)[:, None], posinf=0, neginf=0)
-    return curvature + np.stack([added, removed], 2) @ np.stack([added, -removed], 1)
+@np.errstate(all="ignore")
+def minimise(
+    objective: Evaluate, state: State, degenerate: Callable[[np.ndarray, np.ndarray], np.ndarray], method: Solver = BFGS
+) -> tuple[State, Certificate]:
+    """Until each row is at a strict minimum or has failed. No valid answer can come from a `degenerate` point."""
+    expected, (count, size) = state.curvature.diagonal(axis1=1, axis2=2), state.point.shape
+    certificate = Certificate(np.zeros((count, size, size)), np.zeros((count, size)))
+    for _ in range(method.rounds):
+        state = descend(objective, state, method.steps + size // 2, method.step)
+        if len(rows := np.flatnonzero(np.isin(state.status, [Status.CLOSE, Status.STALLED, Status.RUNNING]))):
+            lost = degenerate(state.point[rows], state.problem[rows])
+            state.status[rows[lost]], rows = Status.DEGENERATE, rows[~lost]
+        if not len(rows):
+            break
+        now = take(state, rows)
+        now, found = solver.certify(now, objective(solver.probes(now), now.problem)[1], expected[rows])
+        put((state, certificate), rows, (now._replace(trial=now.point), found))
+        if (now.status != Status.RUNNING).all():
+            break
+    state.status[state.status == Status.RUNNING] = Status.STALLED
+    return state, certificate

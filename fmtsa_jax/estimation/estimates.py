@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from fmtsa_jax.estimation.model import CONVERGED, Failure
 from fmtsa_jax.estimation.parameters import ParameterTable
+from fmtsa_jax.estimation.statuses import CONVERGED, Failure
 
 
 @dataclass(frozen=True, eq=False)

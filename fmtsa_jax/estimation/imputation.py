@@ -1,7 +1,7 @@
 """Multiple imputation of covariates under the analysis model itself, by data augmentation.
 
 A regression of the covariate on the answers would ignore that it also moves lagged effects and variances, and so
-pull those effects towards zero. Here an unknown value is drawn in proportion to its chance given the covariate's
+bias those effects towards zero. Here an unknown value is drawn in proportion to its chance given the covariate's
 neighbouring values times the model's likelihood of the answers. Draws of values alternate with draws of parameters.
 Every imputation of every person is its own chain, and a row in the batch.
 """
@@ -61,7 +61,7 @@ def impute(
         chains = [_Chain(gap, layout.rows_of(copies.people), copies.people, series) for gap in gaps]
         for cycle in range(_CYCLES):
             if cycle:
-                refitted = fitted.reopen(copies, series).refit()
+                refitted = fitted.refit_problem(copies, series).values()
                 values = np.where(np.isnan(refitted), values, refitted)
             noise = streams.draw("normal", 1, estimates.root.shape[2])
             if copies.groups is not None:  # a group has one draw of its shared parameters: that of its least seed
@@ -73,9 +73,7 @@ def impute(
                 series = replace(series, covariates=chain.sweep(series.covariates, systems, drawn, streams))
         return series.covariates
 
-    for copies, part in fitted.map_copies(
-        work, count, "Imputing" if progress else None, affected(fitted, gaps), effort=4
-    ):
+    for copies, part in fitted.map_copies(work, count, "Imputing" * progress, affected(fitted, gaps), effort=4):
         completed[copies.number.repeat(layout.counts[copies.people]), :, layout.rows_of(copies.people)] = part.T
     return completed
 

@@ -1,7 +1,9 @@
 """Feeds people's segments to the compiled likelihood."""
 
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -28,7 +30,7 @@ class Likelihood:
         channels, length = len(series.answers) + len(series.covariates), len(series.begins)
         rows = np.zeros((channels, device.round_up(length, budget.rows)))
         rows[:, :length] = np.concatenate([series.answers, series.covariates])
-        self._rows = device.Resident(rows)
+        self._rows, self._length = device.Resident(rows), length
 
         self._longest = device.round_up(pieces.length.max(initial=1), 2 * segments.SEGMENT_ROWS)
         self._lanes = device.round_up(self._people.counts.max(), budget.lanes)
@@ -61,6 +63,12 @@ class Likelihood:
         """The static and the other arguments of `tiles.loglik_and_gradient`, less the points: one for each person."""
         lanes = -(-self._people.counts.sum() // self._width) * self._width
         return (self._dynamics, self._longest), (self._rows, *self._tiles(np.arange(len(self._people.counts)), lanes))
+
+    def pure(self) -> jax.tree_util.Partial:
+        """A JAX function from a point for each person to their log-likelihoods, as a pytree that holds the data."""
+        lanes = np.vstack([self._people.owner(), self._segments])
+        function = partial(tiles.loglik, self._dynamics, int(self._segments[1].max(initial=1)))
+        return jax.tree_util.Partial(function, self._rows.array[:, : self._length], lanes)
 
     def _call(self, points: np.ndarray, people: np.ndarray) -> np.ndarray:
         padded = np.zeros((self._most_points(points), points.shape[1]))

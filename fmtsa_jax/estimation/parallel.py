@@ -41,7 +41,7 @@ def _usable_cores() -> int:
 
 
 def map_chunks(
-    work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str | None = None
+    work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str = ""
 ) -> Iterator[tuple[np.ndarray, Result]]:
     """Runs `work` on each chunk of people, under a progress bar if `progress` names one."""
     stop, context = threading.Event(), copy_context()

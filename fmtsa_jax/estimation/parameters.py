@@ -8,33 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmtsa_jax.engine.lanes import AnyArray
 from fmtsa_jax.errors import InputError
-
-
-class Label(NamedTuple):
-    """What a number is. Without a moderator it is a base value; with one, that moderator's slope."""
-
-    block: str
-    outcome: str | None
-    predictor: str | None = None
-    lag: int | None = None
-    moderator: str | None = None
-
-    @property
-    def name(self) -> str:
-        """How users write it: `mean(down)`, `down[-2] -> calm`, `down <-> calm`, and `alone: ...` for a slope."""
-        arguments = dict.fromkeys(name for name in (self.predictor, self.outcome) if name is not None)
-        if not arguments:
-            name = self.block
-        elif self.block.startswith("sd_"):
-            name = f"sd({self._replace(block=self.block.removeprefix('sd_'), moderator=None).name})"
-        elif self.block == "lag":
-            name = f"{self.predictor}{'' if self.lag == 1 else f'[-{self.lag}]'} -> {self.outcome}"
-        elif self.block == "innovation":
-            name = f"{self.predictor} <-> {self.outcome}"
-        else:
-            name = f"{self.block}({', '.join(arguments)})"
-        return name if self.moderator is None else f"{self.moderator}: {name}"
+from fmtsa_jax.estimation.labels import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +41,17 @@ class ParameterTable:
         return first[sources >= 0]
 
     @cached_property
+    def free(self) -> list[Label]:
+        return [self.labels[row] for row in self.leaders]
+
+    @cached_property
     def is_slope(self) -> Bool[np.ndarray, " row"]:
         return np.array([label.moderator is not None for label in self.labels])
+
+    @property
+    def order(self) -> int:
+        """The longest lag."""
+        return max(label.lag or 0 for label in self.labels)
 
     @property
     def personal_count(self) -> int:
@@ -125,7 +110,7 @@ class Affine(NamedTuple):
     def of(self, people: np.ndarray) -> "Affine":
         return self if len(self.matrix) == 1 else Affine(self.matrix[people], self.offset[people])
 
-    def __call__(self, points: Float[np.ndarray, "... person from"]) -> Float[np.ndarray, "... person to"]:
+    def __call__(self, points: Float[AnyArray, "... person from"]) -> Float[AnyArray, "... person to"]:
         return (self.matrix @ points[..., None])[..., 0] + self.offset
 
 
@@ -159,10 +144,10 @@ class Coordinates(NamedTuple):
 
     def nearest(
         self,
-        internal: Float[np.ndarray, "person guess internal"],
+        internal: Float[np.ndarray, "person start internal"],
         information: Float[np.ndarray, "person internal *internal"],
-    ) -> tuple[Float[np.ndarray, "person guess free"], Float[np.ndarray, "person free free"]]:
-        """The points closest to unconstrained guesses in the metric of `information`, and that metric here."""
+    ) -> tuple[Float[np.ndarray, "person start free"], Float[np.ndarray, "person free free"]]:
+        """The points closest to unconstrained starts in the metric of `information`, and that metric here."""
         across = self.internal.matrix.mT
         weighted = across @ information if information.ndim == 3 else across * information[:, None]
         metric = weighted @ self.internal.matrix

@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import gammaln
 
-from fmtsa_jax.estimation import parallel
+from fmtsa_jax.estimation import parallel, solver
 from fmtsa_jax.estimation.attempts import Problem, degenerate, solve
 from fmtsa_jax.estimation.batch import Batch, chunks
-from fmtsa_jax.estimation.descent import Objective, Search, descend
+from fmtsa_jax.estimation.descent import Evaluate, descend, put, take
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Model
-from fmtsa_jax.estimation.optimiser import Outcome
+from fmtsa_jax.estimation.model import StateSpace
 from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.solver import State, Status
 
 STEPS = 24
 # Penalties are on the scale of a z-statistic. Below this one, nothing that enters could pay its way.
@@ -36,7 +36,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    model: Model, series: Series, candidates: Bool[np.ndarray, " free"], gamma: float, progress: bool
+    model: StateSpace, series: Series, candidates: Bool[np.ndarray, " free"], gamma: float, progress: bool
 ) -> tuple[Estimates, Selection]:
     """The estimates have no covariance, because the usual one does not hold after selection."""
     estimates = Estimates.blank(model.table, series.occasions_answered())
@@ -48,15 +48,13 @@ def select(
         if not len(people := np.delete(chunk, list(refused))):
             return
         batch = Batch(model, series.take(people))
-        guesses, curvature = batch.coordinates.nearest(*model.guesses(batch.series))
-        names = [model.table.labels[row].name for row in model.table.leaders]
-        null, failures = solve(
-            Problem(batch, batch.inspect, guesses * ~candidates, curvature, batch.coordinates.lower, names, candidates)
-        )
+        (starts, curvature), lower = batch.starting_values(), batch.coordinates.lower
+        problem = Problem(batch, batch.faults, starts * ~candidates, curvature, lower, candidates)
+        null, _, failures = solve(problem, model.table.free)
         estimates.record({people[row]: failure for row, failure in failures.items()})
-        if not len(rows := np.flatnonzero(null.outcome == Outcome.MINIMUM)):
+        if not len(rows := np.flatnonzero(null.status == Status.MINIMUM)):
             return
-        start = Search.begin(batch, rows, null.point[rows], curvature[rows], batch.coordinates.lower[rows], candidates)
+        start = descend(batch, solver.init(rows, null.point[rows], curvature[rows], lower[rows], candidates), 0)
         best, part = _follow_path(batch, start, candidates, estimates.n_obs[people[rows]], gamma)
         for whole, own in zip(selection, part, strict=True):
             whole[people[rows]] = own
@@ -64,14 +62,14 @@ def select(
         values = batch.coordinates.reported.of(rows)(best.point)
         estimates.values[people[rows]], estimates.loglik[people[rows]] = values, batch.loglik(best.value, rows)
 
-    for _ in parallel.map_chunks(work, chunks(model, 16 * series.people.counts), "Selecting" if progress else None):
+    for _ in parallel.map_chunks(work, chunks(model, 16 * series.people.counts), "Selecting" * progress):
         pass
     return estimates, selection
 
 
 def _follow_path(
-    batch: Batch, null: Search, candidates: np.ndarray, n_obs: Int[np.ndarray, " row"], gamma: float
-) -> tuple[Search, Selection]:
+    batch: Batch, null: State, candidates: np.ndarray, n_obs: Int[np.ndarray, " row"], gamma: float
+) -> tuple[State, Selection]:
     everyone, total = np.arange(len(n_obs)), candidates.sum()
     # Each effect is weighed by the SD of its score, given the unpenalised parameters, so that all compete as z-values.
     cross = null.curvature[:, ~candidates]
@@ -81,7 +79,7 @@ def _follow_path(
     penalties = np.geomspace(largest, _LEAST_PENALTY, STEPS, axis=1)
     path = Selection(np.zeros_like(null.fixed), *np.full((4, len(everyone), STEPS), np.nan))
 
-    def criterion(search: Search, rows: np.ndarray) -> np.ndarray:
+    def criterion(search: State, rows: np.ndarray) -> np.ndarray:
         size = (candidates & ~search.fixed).sum(1)
         ways = gammaln(total + 1) - gammaln(size + 1) - gammaln(total - size + 1)
         return (
@@ -90,49 +88,46 @@ def _follow_path(
             + 2 * gamma * ways
         )
 
-    lasso, refit, best, rows = null[everyone], null[everyone], null[everyone], everyone
+    lasso, refit, best, rows = take(null, everyone), take(null, everyone), take(null, everyone), everyone
     for step in range(STEPS):
         if step:
-            lasso[rows] = _lasso(batch, lasso[rows], penalties[rows, step, None] * weights[rows])
-        now = refit[rows]
-        now.fixed = candidates & (lasso.point[rows] == 0)
-        valid = _refit(batch, now, changed=(now.fixed != refit.fixed[rows]).any(1), start=lasso.point[rows])
+            put(lasso, rows, _lasso(batch, take(lasso, rows), penalties[rows, step, None] * weights[rows]))
+        now, valid = _refit(batch, take(refit, rows), candidates & (lasso.point[rows] == 0), lasso.point[rows])
         score = np.where(valid, criterion(now, rows), np.inf)
-        refit[rows[valid]] = now[valid]
-        better = score < criterion(best[rows], rows)
-        best[rows[better]] = now[better]
+        put(refit, rows[valid], take(now, valid))
+        better = score < criterion(take(best, rows), rows)
+        put(best, rows[better], take(now, better))
         recorded = penalties[rows, step], (candidates & ~now.fixed).sum(1), batch.loglik(now.value, now.problem), score
         for column, values in zip(path[1:], recorded, strict=True):
             column[rows[valid], step] = values[valid]
-        if not len(rows := rows[score < criterion(best[rows], rows) + _HOPELESS]):
+        if not len(rows := rows[score < criterion(take(best, rows), rows) + _HOPELESS]):
             break
     path.selected[:] = candidates & ~best.fixed
     return best, path
 
 
-def _lasso(batch: Batch, search: Search, penalty: Float[np.ndarray, "row free"]) -> Search:
+def _lasso(batch: Batch, search: State, penalty: Float[np.ndarray, "row free"]) -> State:
     """With its sign fixed, a penalised coordinate has a bound at zero and a linear term. The signs are iterated."""
     rows = np.arange(len(penalty))
     for _ in range(4):
-        now, cost = search[rows], penalty[rows]
+        now, cost = take(search, rows), penalty[rows]
         sign = np.where((cost > 0) & (np.where(now.point != 0, now.point, -now.gradient) < 0), -1, 1)
         objective, flip = _folded(batch, now.problem, sign, cost), sign[:, None] * sign[..., None]
-        folded = Search.begin(
-            objective, np.arange(len(rows)), now.point * sign, now.curvature * flip, np.where(cost > 0, 0, now.lower)
+        lower = np.where(cost > 0, 0, now.lower)
+        folded = solver.init(np.arange(len(rows)), now.point * sign, now.curvature * flip, lower, tolerance=1e-3)
+        folded = descend(objective, folded, 60)
+        gradient = (folded.gradient - cost) * sign
+        put(
+            search,
+            rows,
+            now := now._replace(point=folded.point * sign, gradient=gradient, curvature=folded.curvature * flip),
         )
-        descend(objective, folded, 1e-3, 60)
-        now.point, now.gradient, now.curvature = (
-            folded.point * sign,
-            (folded.gradient - cost) * sign,
-            folded.curvature * flip,
-        )
-        search[rows] = now
         if not len(rows := rows[((cost > 0) & (now.point == 0) & (abs(now.gradient) > 1.01 * cost)).any(1)]):
             break
     return search
 
 
-def _folded(batch: Batch, people: np.ndarray, sign: np.ndarray, penalty: np.ndarray) -> Objective:
+def _folded(batch: Batch, people: np.ndarray, sign: np.ndarray, penalty: np.ndarray) -> Evaluate:
     def objective(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, gradient = batch(points * sign[rows, None], people[rows])
         return value + np.vecdot(points, penalty[rows, None]), gradient * sign[rows, None] + penalty[rows, None]
@@ -140,14 +135,12 @@ def _folded(batch: Batch, people: np.ndarray, sign: np.ndarray, penalty: np.ndar
     return objective
 
 
-def _refit(
-    batch: Batch, search: Search, changed: Bool[np.ndarray, " row"], start: np.ndarray
-) -> Bool[np.ndarray, " row"]:
-    """Refits, in place and from the lasso's point, the rows whose set of effects changed."""
-    valid = np.ones(len(changed), bool)
+def _refit(batch: Batch, state: State, zeros: np.ndarray, start: np.ndarray) -> tuple[State, Bool[np.ndarray, " row"]]:
+    """Refits, from the lasso's point, the rows whose set of effects changed. Also says which rows are valid."""
+    valid, changed = np.ones(len(zeros), bool), (zeros != state.fixed).any(1)
     if changed.any():
-        old = search[changed]
-        new = Search.begin(batch, old.problem, start[changed], old.curvature, old.lower, old.fixed)
-        valid[changed] = descend(batch, new, 1e-6, 100) & ~degenerate(batch.inspect, new.point, new.problem)
-        search[changed] = new
-    return valid
+        old = take(state, changed)
+        new = descend(batch, solver.init(old.problem, start[changed], old.curvature, old.lower, zeros[changed]), 100)
+        valid[changed] = (new.status == Status.CLOSE) & ~degenerate(batch.faults, new.point, new.problem)
+        put(state, changed, new)
+    return state, valid

@@ -4,14 +4,17 @@ import numpy as np
 
 from fmtsa_jax.estimation.attempts import Problem, solve
 from fmtsa_jax.estimation.concentrated import Concentrated
+from fmtsa_jax.estimation.descent import BFGS, Solver
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import TOO_LITTLE_DATA, Failure, Model
-from fmtsa_jax.estimation.optimiser import Outcome
+from fmtsa_jax.estimation.model import StateSpace
 from fmtsa_jax.estimation.progress import show_progress
+from fmtsa_jax.estimation.separate import fit_separately
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.estimation.solver import Status
+from fmtsa_jax.estimation.statuses import TOO_LITTLE_DATA, Failure
 
 
-def fit_pooled(model: Model, series: Series, progress: bool = False) -> Estimates:
+def fit_pooled(model: StateSpace, series: Series, progress: bool = False, method: Solver = BFGS) -> Estimates:
     estimates = Estimates.blank(model.table, series.occasions_answered())
     unanswered = (
         series.people.total(np.concatenate([series.answered, ~np.isnan(series.covariates)]) & series.counted) == 0
@@ -22,11 +25,11 @@ def fit_pooled(model: Model, series: Series, progress: bool = False) -> Estimate
     estimates.took_part[:] = ~unanswered.any(0)
     people = np.flatnonzero(estimates.took_part)
     if len(people):
-        estimates[people] = _fit(model, series.take(people) if unanswered.any() else series, progress)
+        estimates[people] = _fit(model, series.take(people) if unanswered.any() else series, progress, method)
     return estimates
 
 
-def _fit(model: Model, series: Series, progress: bool) -> Estimates:
+def _fit(model: StateSpace, series: Series, progress: bool, method: Solver) -> Estimates:
     table = model.table
     estimates = Estimates.blank(table, series.occasions_answered())
     if failures := model.screen(series.merged()):
@@ -34,24 +37,29 @@ def _fit(model: Model, series: Series, progress: bool) -> Estimates:
         return estimates
     joint = Concentrated(model, series, Ragged(np.array([len(series)])))
     own, coordinates = joint.own, joint.coordinates
-    guesses, curvature = coordinates.nearest(*model.guesses(joint.merged))
+    starts, curvature = coordinates.nearest(*model.starting_values(joint.merged))
     curvature = np.linalg.inv(np.linalg.inv(curvature)[:, own:, own:])
-    names = [table.labels[row].name for row in table.leaders[own:]]
-    with show_progress("Fitting" if progress else None, None, "pass") as count_done, np.errstate(all="ignore"):
+    with show_progress("Fitting" * progress, None, "pass") as count_done, np.errstate(all="ignore"):
 
         def objective(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             count_done(1)
             return joint(points, groups)
 
-        best, failures = solve(
-            Problem(objective, joint.inspect, guesses[..., own:], curvature, coordinates.lower[:, own:], names)
+        problem = Problem(
+            objective, joint.faults, starts[..., own:], curvature, coordinates.lower[:, own:], False, method
         )
+        best, certificate, failures = solve(problem, table.free[own:])
     if failures:
         estimates.status[:], estimates.message[:] = failures[0]
-    if best.outcome[0] == Outcome.MINIMUM:
+    if best.status[0] == Status.MINIMUM:
         held = np.pad(best.held, [(0, 0), (own, 0)])
         for people, batch in zip(joint.chunks, joint.batches, strict=True):
-            point, value, root = joint.person_results(batch, best.point[0], best.root[0])
+            point, value, root = joint.person_results(batch, best.point[0], certificate.root[0])
             estimates.values[people], estimates.root[people] = batch.coordinates.report(table, point, root, held)
             estimates.loglik[people] = batch.loglik(value)
     return estimates
+
+
+def estimate(model: StateSpace, series: Series, pooled: bool, progress: bool, method: Solver = BFGS) -> Estimates:
+    model.table.require_free(beyond=pooled * model.table.personal_count)
+    return (fit_pooled if pooled else fit_separately)(model, series, progress, method)

@@ -5,9 +5,9 @@ from jaxtyping import Float
 
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.batch import most_rows
-from fmtsa_jax.estimation.descent import evaluate
+from fmtsa_jax.estimation.descent import value_at
 from fmtsa_jax.estimation.estimates import standard_errors
-from fmtsa_jax.estimation.refitting import Copies, Fitted, Reopened
+from fmtsa_jax.estimation.refitting import Copies, Fitted, Refit
 
 _FARTHEST = 100  # standard errors
 _MOST_TRIALS = 25
@@ -24,34 +24,34 @@ def profile_limits(fitted: Fitted, level: float, progress: bool) -> Float[np.nda
     rows = table.leaders[table.personal_count * fitted.pooled :]
 
     def work(copies: Copies) -> np.ndarray:
-        opened = fitted.reopen(copies)
-        best = evaluate(opened.objective, opened.point, np.arange(len(opened)))[0]
-        side, problem, row = np.indices((2, len(opened), len(rows))).reshape(3, -1)
-        start = estimates.values[copies.people[opened.members.starts[problem]], rows[row]]
+        refit = fitted.refit_problem(copies)
+        best = value_at(refit.objective, refit.point, np.arange(len(refit)))[0]
+        side, problem, row = np.indices((2, len(refit), len(rows))).reshape(3, -1)
+        start = estimates.values[copies.people[refit.members.starts[problem]], rows[row]]
         sign, room = 2 * side - 1, np.where(side == 0, start - table.lower[rows[row]], np.inf)
         parts = np.array_split(np.arange(len(side)), -(-len(side) // most_rows(len(rows))))
         distances = [
             _distance(
-                opened,
+                refit,
                 problem[part],
-                sign[part, None] * opened.gradients(problem[part], rows[row[part]]),
+                sign[part, None] * refit.gradients(problem[part], rows[row[part]]),
                 room[part],
                 best,
                 target,
             )
             for part in parts
         ]
-        found = (start + sign * np.concatenate(distances)).reshape(2, len(opened), -1)
-        return found[:, opened.members.owner()]
+        found = (start + sign * np.concatenate(distances)).reshape(2, len(refit), -1)
+        return found[:, refit.members.owner()]
 
     tied = np.flatnonzero(np.isin(table.source, table.source[rows]))
-    for copies, found in fitted.map_copies(work, 1, "Profiling" if progress else None, effort=16):
+    for copies, found in fitted.map_copies(work, 1, "Profiling" * progress, effort=16):
         limits[:, copies.people[:, None], tied] = found[..., table.source[tied] - table.source[rows[0]]]
     return limits
 
 
 def _distance(
-    opened: Reopened,
+    refit: Refit,
     problems: np.ndarray,
     normal: Float[np.ndarray, "row free"],
     room: np.ndarray,
@@ -63,18 +63,18 @@ def _distance(
     That root is nearly linear in the distance, so secant steps serve, with bisection when they leave the bracket.
     """
     count = len(problems)
-    along = (opened.cov[problems] @ normal[..., None])[..., 0]
+    along = (refit.cov[problems] @ normal[..., None])[..., 0]
     error = np.sqrt(np.vecdot(along, normal))
     unit = normal / np.linalg.norm(normal, axis=1, keepdims=True)
-    path, curvature, most = along / error[:, None], opened.curvature[problems], room / error
+    path, curvature, most = along / error[:, None], refit.curvature[problems], room / error
     trial, result = np.minimum(target, most), np.where(most > 0, np.nan, 0)
     inside, outside, last, last_root = np.zeros(count), np.full(count, np.inf), np.zeros(count), np.zeros(count)
     rows = np.flatnonzero(most > 0)
     for _ in range(_MOST_TRIALS):
         if not len(rows):
             break
-        at, centre = trial[rows], opened.point[problems[rows]]
-        search, valid = opened.constrained(
+        at, centre = trial[rows], refit.point[problems[rows]]
+        search, valid = refit.constrained(
             problems[rows], centre + at[:, None] * path[rows], unit[rows, :, None] * unit[rows, None], curvature[rows]
         )
         deviance = 2 * (search.value - best[problems[rows]])

@@ -11,10 +11,10 @@ SECONDS_BETWEEN_LINES = 20.0
 
 
 @contextmanager
-def show_progress(title: str | None, total: int | None, unit: str = "fit") -> Iterator[Callable[[int], object]]:
+def show_progress(title: str, total: int | None, unit: str = "fit") -> Iterator[Callable[[int], object]]:
     """Yields the function that counts finished units. Without a title, nothing is shown."""
-    if title is None or sys.stderr.isatty() or "ipykernel" in sys.modules:
-        with tqdm(total=total, desc=title, unit=unit, delay=0.5, leave=False, disable=title is None) as bar:
+    if not title or sys.stderr.isatty() or "ipykernel" in sys.modules:
+        with tqdm(total=total, desc=title, unit=unit, delay=0.5, leave=False, disable=not title) as bar:
             yield bar.update
         return
     finished, done = threading.Event(), [0]

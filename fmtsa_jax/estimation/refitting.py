@@ -7,14 +7,15 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fmtsa_jax.estimation import device, parallel
+from fmtsa_jax.estimation import device, parallel, solver
 from fmtsa_jax.estimation.attempts import degenerate
 from fmtsa_jax.estimation.batch import Batch, chunks
 from fmtsa_jax.estimation.concentrated import Concentrated
-from fmtsa_jax.estimation.descent import Search, descend
+from fmtsa_jax.estimation.descent import descend
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.estimation.solver import State, Status
 
 Result = TypeVar("Result")
 Family = TypeVar("Family", bound=Estimable)
@@ -41,7 +42,7 @@ class Fitted(Generic[Family]):
         self,
         work: Callable[[Copies], Result],
         count: int,
-        progress: str | None,
+        progress: str,
         people: np.ndarray | None = None,
         effort: int = 1,
         matrices: int = 1,
@@ -73,12 +74,12 @@ class Fitted(Generic[Family]):
         value = batch(batch.coordinates.from_reported(self.estimates.values[first])[:, None], np.zeros(1, int))[0]
         return np.allclose(batch.loglik(value[:, 0]), self.estimates.loglik[first], rtol=0, atol=1e-3)
 
-    def reopen(self, copies: Copies, series: Series | None = None) -> "Reopened":
+    def refit_problem(self, copies: Copies, series: Series | None = None) -> "Refit":
         series = self.series.take(copies.people) if series is None else series
-        return Reopened(self.model, series, self.estimates[copies.people], copies.groups)
+        return Refit(self.model, series, self.estimates[copies.people], copies.groups)
 
 
-class Reopened:
+class Refit:
     """Problems that stand at earlier estimates, with their covariance there. A problem is a person or a group."""
 
     def __init__(self, model: Estimable, series: Series, estimates: Estimates, groups: Ragged | None) -> None:
@@ -104,17 +105,16 @@ class Reopened:
         matrix = self.objective.coordinates.reported.matrix
         return matrix[problems % len(matrix), rows, self.own :]
 
-    def refit(self) -> Float[np.ndarray, "person row"]:
+    def values(self) -> Float[np.ndarray, "person row"]:
         """The estimates for the present data, without curvature or retries; NaN where that fails."""
-        search = Search.begin(self.objective, np.arange(len(self)), self.point, self.curvature, self.lower)
-        valid = descend(self.objective, search, 1e-4, _MOST_STEPS) & ~degenerate(
-            self.objective.inspect, search.point, search.problem
-        )
-        return np.where(self.members.spread(valid)[:, None], self.objective.reported(search.point), np.nan)
+        state = solver.init(np.arange(len(self)), self.point, self.curvature, self.lower, tolerance=1e-4)
+        state = descend(self.objective, state, _MOST_STEPS)
+        valid = self.members.spread(self._valid(state, state.problem))
+        return np.where(valid[:, None], self.objective.reported(state.point), np.nan)
 
     def constrained(
         self, problems: np.ndarray, starts: np.ndarray, fixed: Float[np.ndarray, "row free free"], curvature: np.ndarray
-    ) -> tuple[Search, Bool[np.ndarray, " row"]]:
+    ) -> tuple[State, Bool[np.ndarray, " row"]]:
         """Minimises without moving in the subspaces onto which `fixed` projects. Also says which minima are valid."""
         free = np.eye(starts.shape[1]) - fixed
 
@@ -123,14 +123,11 @@ class Reopened:
             return value, gradient @ free[rows]
 
         typical = np.median(self.curvature[problems].diagonal(axis1=1, axis2=2), 1)[:, None, None]
-        lower = self.lower[problems]
-        search = Search.begin(
-            objective,
-            np.arange(len(problems)),
-            np.maximum(starts, lower),
-            free @ curvature @ free + typical * fixed,
-            lower,
+        curvature = free @ curvature @ free + typical * fixed
+        state = descend(
+            objective, solver.init(np.arange(len(problems)), starts, curvature, self.lower[problems]), _MOST_STEPS
         )
-        return search, descend(objective, search, 1e-6, _MOST_STEPS) & ~degenerate(
-            self.objective.inspect, search.point, problems
-        )
+        return state, self._valid(state, problems)
+
+    def _valid(self, state: State, problems: np.ndarray) -> Bool[np.ndarray, " row"]:
+        return (state.status == Status.CLOSE) & ~degenerate(self.objective.faults, state.point, problems)

@@ -9,8 +9,8 @@ from scipy import special
 
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import CONVERGED
 from fmtsa_jax.estimation.parameters import ParameterTable
+from fmtsa_jax.estimation.statuses import CONVERGED
 
 LEAST_SHARE = 0.8
 

@@ -25,9 +25,7 @@ def robust(fitted: Fitted, progress: bool) -> Estimates:
         scores, units = fitted.model.scores(series, own.values, own.root)
         return units.gram(scores), units.total(scores).T
 
-    for copies, part in replace(fitted, pooled=False).map_copies(
-        work, 1, "Scores" if progress else None, effort=free // 4 + 1
-    ):
+    for copies, part in replace(fitted, pooled=False).map_copies(work, 1, "Scores" * progress, effort=free // 4 + 1):
         meat[copies.people], totals[copies.people] = part
     if fitted.pooled and len(people):
         own = fitted.model.table.personal_count

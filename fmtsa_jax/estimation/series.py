@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from fmtsa_jax.errors import require_shapes
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -58,8 +60,8 @@ class Ragged:
         stacked = padded.reshape(-1, size, len(values))
         return np.moveaxis(blocks.total(np.moveaxis(stacked.mT @ stacked, 0, -1)), -1, 0)
 
-    def stand_ins(self, values: Float[np.ndarray, "channel row"]) -> Float[np.ndarray, "group stand_in channel"]:
-        """As many made-up rows as there are channels, with the same sums of products to about 1e-11."""
+    def synthetic_rows(self, values: Float[np.ndarray, "channel row"]) -> Float[np.ndarray, "group synthetic channel"]:
+        """As many synthetic rows as there are channels, with the same sums of products to about 1e-11."""
         gram = self.gram(values)
         ridge = 1e-13 * np.trace(gram, axis1=1, axis2=2) + 1e-300
         return np.linalg.cholesky(gram + ridge[:, None, None] * np.eye(len(values))).mT
@@ -110,6 +112,10 @@ class Series:
     @cached_property
     def all_answered(self) -> Bool[np.ndarray, " row"]:
         return np.logical_and.reduce(self.answered)
+
+    def check_shapes(self, items: int, terms: int, rows: int) -> None:
+        require_shapes([(self.answers, (items, rows)), (self.covariates, (terms, rows))])
+        require_shapes([(self.begins, (self.people.counts.sum(),)), (self.begins, (rows,)), (self.counted, (rows,))])
 
     def occasions_answered(self) -> Int[np.ndarray, " person"]:
         return self.people.total(self.any_answered & self.counted)

@@ -15,7 +15,7 @@ from fmtsa_jax.engine.step import measure
 from fmtsa_jax.estimation import device, parallel
 from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.draws import Seeds
-from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.model import StateSpace
 from fmtsa_jax.estimation.padded import RowFunction, map_rows
 from fmtsa_jax.estimation.series import Series, Units
 
@@ -25,7 +25,7 @@ _STEP = 1e-5  # in standard errors
 class Systems:
     """Takes and gives the user's units, and computes in `units`: by default, each person's standardised ones."""
 
-    def __init__(self, model: Model, series: Series, units: Units | None = None) -> None:
+    def __init__(self, model: StateSpace, series: Series, units: Units | None = None) -> None:
         self.model, self.units = model, series.units() if units is None else units
         self.series = series.standardised(self.units)
         self._to_internal = model.to_internal(self.units)
@@ -55,10 +55,9 @@ class Systems:
             else moments
         )
 
-    def simulated(
-        self, values: Float[np.ndarray, "person row"], seeds: Seeds, constants: np.ndarray
-    ) -> Float[np.ndarray, "item row"]:
+    def simulated(self, values: Float[np.ndarray, "person row"], seeds: Seeds) -> Float[np.ndarray, "item row"]:
         """New answers in the cells that are answered now."""
+        constants = self.model.constants(self.series, self.units, proper=True)
         vectors = np.concatenate([self._to_internal(values), constants], 1)
         drawn = map_rows(simulated_rows, self.model.dynamics, vectors, self.series, seeds)
         return (
@@ -99,7 +98,7 @@ class Systems:
 
 
 def row_moments(
-    method: str, model: Model, series: Series, values: Float[np.ndarray, "person row"]
+    method: str, model: StateSpace, series: Series, values: Float[np.ndarray, "person row"]
 ) -> Float[np.ndarray, "2 item row"]:
     """`Systems.expected`, `smoothed` or `latent` for any number of people; NaN for those without values."""
     size = (len(model.nodes) or model.dynamics.states) if method == "latent" else len(series.answers)

@@ -32,6 +32,11 @@ def correlation_limits(
     }
 
 
+def numbers(estimate: np.ndarray, se: np.ndarray, level: float, df: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The columns of a table."""
+    return {"estimate": estimate, "se": se, **limits(estimate, se, level, df), "p": p_values(estimate, se, df)}
+
+
 def p_values(values: np.ndarray, errors: np.ndarray, df: np.ndarray | None = None) -> np.ndarray:
     tail = -abs(values / errors)
     return 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))

@@ -6,7 +6,7 @@ import pandas as pd
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import require_count
-from fmtsa_jax.models.moderated_var.model import ModeratedVAR
+from fmtsa_jax.models.moderated_var import ModeratedVAR
 
 TRUE_VALUES = {
     "mean(cheerful)": 58,

@@ -12,12 +12,12 @@ from jaxtyping import Bool, Int
 from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, listing, suggestion
-from fmtsa_jax.estimation.parameters import Label, ParameterTable
+from fmtsa_jax.estimation.labels import Label, Role
+from fmtsa_jax.estimation.parameters import ParameterTable
 
 BLOCKS = ("mean", "lag", "innovation")
 Selection = Sequence[str] | Mapping[str, Sequence[str]]
 MOST_PARAMETERS = 2000
-_SYMMETRIC = ("innovation", "error", "between", "initial", "between_correlation")
 
 
 def as_names(names: Any) -> tuple[str, ...]:
@@ -68,7 +68,7 @@ def meaning(label: Label) -> tuple[Any, ...]:
     """Regardless of the link, the order of the variables and the case of their names."""
     names = [str(name).casefold() for name in (label.outcome, label.predictor)]
     block = label.block.split("_")[0]
-    return block, *(sorted(names) if block in _SYMMETRIC else names), label.lag, str(label.moderator).casefold()
+    return block, *(sorted(names) if label.role.is_symmetric else names), label.lag, str(label.moderator).casefold()
 
 
 class Names:
@@ -89,8 +89,11 @@ class Names:
                 for prefix in prefixes:
                     self._rows[_key(prefix + spelling)].add(row)
 
+    def __contains__(self, name: str) -> bool:
+        return _key(name) in self._rows
+
     def __getitem__(self, name: str) -> list[int]:
-        if _key(name) not in self._rows:
+        if name not in self:
             raise InputError(f"The model has no parameter {name!r}. {suggestion(name, [*BLOCKS, *self._shown])}")
         return sorted(self._rows[_key(name)])
 
@@ -99,14 +102,14 @@ def moderated_cells(
     labels: Sequence[Label], moderators: Sequence[Moderator], moderate: Selection
 ) -> Bool[np.ndarray, "term cell"]:
     """Which cells exist for the base and for each moderator term."""
-    names = Names([label for label in labels if label.block != "error"])
-    levels = [columns.fold(label.outcome) for label in labels if label.block in ("mean", "intercept")]
-    rows = [np.ones(len(labels), bool)]
+    names = Names(labels if moderators else ())
+    levels = [columns.fold(label.outcome) for label in labels if label.role.is_level]
+    rows, absent = [np.ones(len(labels), bool)], {name for name in BLOCKS if name not in names}
     for moderator in moderators:
         chosen = moderate.get(moderator.name, BLOCKS) if isinstance(moderate, Mapping) else moderate
         if moderator.name == "first_beep" and tuple(chosen) == BLOCKS:  # hardly anything carries over into a morning
             chosen = ("mean", "innovation")
-        mask = np.isin(np.arange(len(labels)), [cell for name in chosen for cell in names[name]])
+        mask = np.isin(np.arange(len(labels)), [cell for name in chosen if name not in absent for cell in names[name]])
         if columns.fold(moderator.column) in levels and mask[: len(levels)].any():
             raise InputError(
                 f"{moderator.name!r} is one of the variables, so its effect on the means is a lagged effect already. "
@@ -123,7 +126,7 @@ def parameter_table(
     equal: Sequence[Sequence[str]],
     not_negative: Sequence[str] = (),
 ) -> ParameterTable:
-    names, group = Names(labels, moderators), np.arange(len(labels))
+    names, group = Names(labels if fixed or equal else (), moderators), np.arange(len(labels))
     for members in equal:
         rows = [row for name in members for row in names[name]]
         if len({(labels[row].outcome and labels[row].block, labels[row].moderator is None) for row in rows}) != 1:
@@ -140,27 +143,28 @@ def parameter_table(
         values[tied] = value
     free = np.isnan(values)
     source: Int[np.ndarray, " row"] = np.where(free, np.searchsorted(np.unique(group[free]), group), -1)
-    personal = np.array(
-        [
-            label.block in ("mean", "intercept") and label.moderator is None and label.outcome is not None
-            for label in labels
-        ]
-    )
+    personal = np.array([label.role.is_level and label.moderator is None for label in labels])
     return ParameterTable(tuple(labels), source, np.nan_to_num(values), lower, personal)
+
+
+def constraint_words(options: Any) -> list[str]:
+    sentences = [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()]
+    return sentences + [f"{' and '.join(names)} were held equal." for names in options.equal]
 
 
 def _spellings(label: Label) -> list[str]:
     to, of = label.outcome, label.predictor
+    if label.role is Role.SD:
+        inner = label._replace(block=label.block.removeprefix("sd_"), role=Role.OTHER)
+        return [f"sd({inside})" for inside in _spellings(inner)]
     if to is None:  # an entry of a user's array
         return [label.block.split("[")[0]]
-    if label.block.startswith("sd_"):
-        return [f"sd({inside})" for inside in _spellings(label._replace(block=label.block.removeprefix("sd_")))]
     if label.block == "lag":
         return ["lag", f"{of} -> {to}", f"{of}[-{label.lag}] -> {to}"]
     if label.block.startswith("innovation"):
         return ["innovation", label.block, label._replace(moderator=None).name, f"{of} <-> {to}", f"{to} <-> {of}"]
     blocks = ["mean", "intercept"] if label.block in ("mean", "intercept") else [label.block]
-    arguments = [to] if of in (None, to) else [f"{of}, {to}", *[f"{to}, {of}"] * (label.block in _SYMMETRIC)]
+    arguments = [to] if of in (None, to) else [f"{of}, {to}", *[f"{to}, {of}"] * label.role.is_symmetric]
     return blocks + [f"{block}({inside})" for block in blocks for inside in arguments]
 
 

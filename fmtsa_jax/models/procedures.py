@@ -13,12 +13,16 @@ from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import penalised
 from fmtsa_jax.estimation.calibration import running
-from fmtsa_jax.estimation.model import Model
+from fmtsa_jax.estimation.model import StateSpace
+from fmtsa_jax.estimation.pooled import estimate
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import row_moments
-from fmtsa_jax.models.moderated_var.model import ModeratedVAR
-from fmtsa_jax.models.series_model import SeriesModel
-from fmtsa_jax.results import Fit, fitting, tables
+from fmtsa_jax.models.model import require_model
+from fmtsa_jax.models.moderated_var import ModeratedVAR
+from fmtsa_jax.models.series.model import SeriesModel
+from fmtsa_jax.results import tables
+from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.series import SeriesFit
 
 
 @checked
@@ -33,17 +37,17 @@ def select_moderation(model: SeriesModel, diary: Diary, *, gamma: float = 1.0, p
     if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
         raise InputError(f"gamma={gamma!r} must lie between 0 and 1.")
     bound, sample = _single_fill(model).bind(diary)
-    if not (candidates := bound.table.is_slope[bound.table.leaders]).any():
+    if not (candidates := np.isin(bound.table.leaders, list(bound.slopes))).any():
         raise InputError("The model has no free moderation effect to select.")
     estimates, selection = penalised.select(bound, sample.series, candidates, gamma, progress)
-    proposed = Fit(bound, sample, estimates, False, selection=selection)
+    proposed = SeriesFit(bound, sample, estimates, False, selection=selection)
     refitted, kept = running.confirmed(proposed.calibrated.job(), alpha=0.05)
     note = (
         f"Moderation effects were proposed by the lasso and the extended BIC (gamma {gamma:g}), kept if their "
         "calibrated p was below .05 after Bonferroni's adjustment for all candidates, and refitted."
     )
     selection = selection._replace(selected=kept)
-    return fitting.announced(Fit(bound, sample.noting(note), refitted.estimates, False, selection=selection))
+    return SeriesFit(bound, sample.noting(note), refitted.estimates, False, selection=selection).announced()
 
 
 @checked
@@ -55,7 +59,7 @@ def fill_sensitivity(
     The default rules are all that apply, and each level of a lone moderator that is not continuous.
     `options` go to `fit`.
     """
-    moderators = _require_model(model).bind(diary)[1].moderators
+    moderators = require_model(model, SeriesModel).bind(diary)[1].moderators
     if rules is None:
         rules = ["expected", "previous", *["day"] * (diary.grid.day is not None), "multiple"]
         rules += moderators[0].levels if len(moderators) == 1 else ()
@@ -88,10 +92,8 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
         people.total(series.any_answered)
     )
 
-    def errors(rival: Model, whole: Series) -> np.ndarray:
-        estimates = fitting.estimate(
-            rival, replace(whole, answers=np.where(held_out, np.nan, whole.answers)), False, progress
-        )
+    def errors(rival: StateSpace, whole: Series) -> np.ndarray:
+        estimates = estimate(rival, replace(whole, answers=np.where(held_out, np.nan, whole.answers)), False, progress)
         return np.where(held_out, whole.answers - row_moments("expected", rival, whole, estimates.values)[0], np.nan)
 
     def errors_of(options: ModeratedVAR) -> np.ndarray:
@@ -118,13 +120,7 @@ def forecast_error(model: ModeratedVAR, diary: Diary, *, holdout: float = 0.25, 
     return pd.concat(rows).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _require_model(model: SeriesModel) -> SeriesModel:
-    if not isinstance(model, SeriesModel):
-        raise InputError(f"Expected a model, such as fm.ModeratedVAR(...), not a {type(model).__name__}.")
-    return model
-
-
 def _single_fill(model: SeriesModel) -> SeriesModel:
-    if _require_model(model).imputed():
+    if require_model(model, SeriesModel).imputed():
         raise InputError("This analysis needs one value per occasion. Use another rule than fill='multiple'.")
     return model

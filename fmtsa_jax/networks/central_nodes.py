@@ -14,7 +14,7 @@ from fmtsa_jax.models.naming import as_names
 from fmtsa_jax.networks import measures as definitions
 from fmtsa_jax.networks.sources import Source, source
 from fmtsa_jax.results import tables
-from fmtsa_jax.results.multilevel import summarised
+from fmtsa_jax.results.networks import summarised
 
 _CELLS = 2**20
 

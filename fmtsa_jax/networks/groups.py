@@ -1,38 +1,33 @@
 """Whether two groups of people have different temporal networks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from fmtsa_jax import results
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import per_person
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.draws import person_seeds
-from fmtsa_jax.estimation.estimates import standard_errors
-from fmtsa_jax.estimation.mixed.population import Design
-from fmtsa_jax.estimation.mixed.regressions import fit_regressions
-from fmtsa_jax.models import DSEM, DSEMFit, MultilevelVAR, MultilevelVARFit
-from fmtsa_jax.models.multilevel import spreads
-from fmtsa_jax.models.multilevel.dsem import derived
-from fmtsa_jax.models.series_model import SeriesModel
+from fmtsa_jax.models.model import require_model
 from fmtsa_jax.networks import measures
 from fmtsa_jax.networks.sources import source
+from fmtsa_jax.results import hypotheses
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.networks import GROUP_CONTRASTS
+from fmtsa_jax.results.page import Figure, Page
 from fmtsa_jax.results.sample import require_diary
-from fmtsa_jax.text import Block, Heading, Summary, number, p_value
+from fmtsa_jax.text import Block, Heading, Summarised, Summary, number, p_value
 
 _LEAST_PEOPLE = 3
-# Rows: the first group, the second, and the second less the first.
-_CONTRASTS = np.array([[1, 0], [0, 1], [-1, 1]])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupComparison:
+class GroupComparison(Summarised):
     """`edges` has each group's estimate and their difference; `tests` has the tests of structure and density."""
 
     description: str
@@ -59,11 +54,11 @@ class GroupComparison:
         blocks += [Heading("Edges"), f"{len(clear)} of {len(self.edges)} edges differ after adjustment."]
         return Summary.of(blocks + [shown] * bool(len(clear)))
 
-    def __repr__(self) -> str:
-        return self.summary()
+    # What follows serves the layers above.
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def page(self, method: Method) -> Page:
+        parts = [Figure("The groups' networks", "groups", self), *self.summary().blocks[1:]]
+        return Page("Group comparison", parts, self.description, lead=" against ".join(self.names) + ".")
 
 
 @checked
@@ -82,12 +77,11 @@ def compare_groups(
     In a multilevel model an edge's test is that of its group-by-lag fixed effect; for separate fits it is Welch's.
     Structure and density are tested by permuting people, whose estimates come from a fit that knows no groups.
     """
-    if not isinstance(model, SeriesModel | DSEM | MultilevelVAR):
-        raise InputError(f"Expected a model, such as fm.MultilevelVAR(...), not a {type(model).__name__}.")
+    require_model(model)
     require_count("permutations", permutations, 19, 1_000_000)
     # A wrong level or method should not cost the fit.
     wald.critical_value(level)
-    results.adjust(pd.DataFrame({"p": [0.0]}), adjust)
+    hypotheses.adjust(pd.DataFrame({"p": [0.0]}), adjust)
     coding, (membership, *more) = per_person(require_diary(diary), group, as_levels=True)
     if more:
         raise InputError(f"{group!r} has {len(coding.levels)} groups. Keep two of them with select().")
@@ -95,7 +89,6 @@ def compare_groups(
         diary, membership = diary.select(diary.grid.people[~np.isnan(membership)]), membership[~np.isnan(membership)]
     fit = model.fit(diary)
     found = source(fit, {})
-    _require_random_lags(fit)
     codes = found.codes[found.codes >= 0]
     weights, second = found.estimates(codes), membership[codes] > 0
     sizes, names = np.bincount(second, minlength=2), tuple(f"{group} = {name}" for name in coding.levels)
@@ -105,11 +98,8 @@ def compare_groups(
         )
 
     own = weights.reshape(-1, len(codes))
-    if isinstance(fit, MultilevelVARFit):
-        estimate, se, df = _mlvar_effects(fit, second)
-    else:
-        estimate, se, df = _dsem_effects(model, diary, group) if isinstance(fit, DSEMFit) else _welch(own, second)
-    nodes, difference = pd.Index(found.nodes), spreads.normal_numbers(estimate[2], se[2], level, df)
+    estimate, se, df = fit.group_effects(diary, group, second) or _welch(own, second)
+    nodes, difference = pd.Index(found.nodes), wald.numbers(estimate[2], se[2], level, df)
     edges = pd.DataFrame({"from": nodes.repeat(len(nodes)), "to": np.tile(nodes, len(nodes))}).assign(
         first=estimate[0],
         first_se=se[0],
@@ -125,21 +115,8 @@ def compare_groups(
     )
     tests = _permutation_tests(own, measures.compute(weights, ["density"])[0, 0], second, permutations, seed)
     return GroupComparison(
-        description, (names[0], names[1]), found.nodes, found.scale, level, results.adjust(edges, adjust), tests
+        description, (names[0], names[1]), found.nodes, found.scale, level, hypotheses.adjust(edges, adjust), tests
     )
-
-
-def _require_random_lags(fit: Any) -> None:
-    """Both kinds of test set the groups' difference against the differences between people."""
-    shared = isinstance(fit, MultilevelVARFit) and fit.model.temporal == "fixed"
-    if isinstance(fit, DSEMFit):
-        lags = [
-            label.block == "lag" and label.outcome in fit.model.nodes and not label.moderator
-            for label in fit.model.within.free
-        ]
-        shared = not fit.model.pattern.varies[lags].all()
-    if shared:
-        raise InputError("Comparing groups needs a model in which every lagged effect varies between people.")
 
 
 def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, " person"]) -> tuple[np.ndarray, ...]:
@@ -147,53 +124,11 @@ def _welch(own: Float[np.ndarray, "edge person"], second: Bool[np.ndarray, " per
     variances, df = np.array([part.var(1, ddof=1) / part.shape[1] for part in parts]), np.bincount(second)[:, None] - 1
     variances = np.where(variances > 1e-24, variances, np.nan)  # an edge may be fixed
     means = np.array([part.mean(1) for part in parts])
-    return _CONTRASTS @ means, np.sqrt(_CONTRASTS**2 @ variances), variances.sum(0) ** 2 / (variances**2 / df).sum(0)
-
-
-def _mlvar_effects(fit: MultilevelVARFit, second: Bool[np.ndarray, " person"]) -> tuple[np.ndarray, ...]:
-    products, size, people = fit.products(), len(fit.model.variables), len(second)
-    sums, design = products.temporal()
-    by_group = np.broadcast_to(second[:, None], (size, people, 1 + size))
-    design = Design(np.append(design.effect, np.arange(1 + size)), np.concatenate([design.values, by_group], 2))
-    found = fit_regressions(sums, design, fit.model.temporal_pattern, products.rows.sum())
-    if not found.settled.all():
-        raise InputError(
-            "The model with group effects has no single maximum. Use fewer variables, or temporal='orthogonal'."
-        )
-    rows, contrasts = [np.arange(1, 1 + size), np.arange(-size, 0)], _CONTRASTS @ [[1, 0], [1, 1]]
-    estimate, root = (
-        np.einsum("cg,tgf...,tf->cft...", contrasts, part[:, rows], fit.effect_units[:, 1:])
-        for part in found.population[:2]
-    )
-    # Maximum likelihood leaves the variances a little small.
     return (
-        estimate.reshape(3, -1),
-        standard_errors(root).reshape(3, -1) * np.sqrt(people / (people - 2)),
-        np.array(people - 2),
+        GROUP_CONTRASTS @ means,
+        np.sqrt(GROUP_CONTRASTS**2 @ variances),
+        variances.sum(0) ** 2 / (variances**2 / df).sum(0),
     )
-
-
-def _dsem_effects(model: Any, diary: Diary, group: str) -> tuple[np.ndarray, ...]:
-    if group in model.predictors:
-        raise InputError(f"Leave {group!r} out of the model's predictors; the comparison adds it.")
-    targets = model.predictors if isinstance(model.predictors, dict) else dict.fromkeys(model.predictors, model.random)
-    wider = replace(
-        model, predictors={**targets, group: ("mean", "lag", *model.random)}, categorical=(*model.categorical, group)
-    )
-    (fit := wider.fit(diary)).require_estimates()
-    bound, (coefficients, root, _, _) = fit.model, fit.estimates.population
-    predictors = bound.scales.predictor_centre.repeat(2, 1)
-    predictors[-1] = 0, 1
-    labels, nodes, covariates = fit.network_labels(False), bound.nodes, fit.scenarios.at(None)[:, 0]
-    rows = [labels.index(("lag", to, of, 1, None)) for of in nodes for to in nodes]
-
-    def contrasts(values: np.ndarray) -> np.ndarray:
-        reported = bound.coordinates.reported(bound.design(predictors).means(np.atleast_2d(values)))
-        edges = derived.network(bound.within, reported.reshape(-1, reported.shape[2]).T, covariates, False)[rows]
-        return (_CONTRASTS @ edges.T.reshape(-1, 2, len(rows))).reshape(*values.shape[:-1], -1)
-
-    estimate, se = spreads.with_errors(contrasts, coefficients[0], root[0])
-    return estimate.reshape(3, -1), se.reshape(3, -1), np.array(fit.outcome.people - 1 - len(predictors))
 
 
 def _permutation_tests(own: np.ndarray, density: np.ndarray, second: np.ndarray, count: int, seed: int) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from fmtsa_jax.plot.causal import (
     coefficient_paths,
     effect_over_time,
+    effects_overview as effects_overview,
     general_response,
     impulse_impact,
     positivity,

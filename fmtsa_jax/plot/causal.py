@@ -14,8 +14,8 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.drawing.shapes import BLUE, ORANGE
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.models import CausalFit
-from fmtsa_jax.plot.style import COLOURS, GREY, one_person, styled
+from fmtsa_jax.plot.style import COLOURS, GREY, chosen_people, styled
+from fmtsa_jax.results.fit import require_fit
 from fmtsa_jax.text import count
 
 _LEVEL = 0.95
@@ -24,7 +24,7 @@ _LEVEL = 0.95
 @checked
 @styled
 def coefficient_paths(
-    fit: CausalFit,
+    fit: Any,
     person: Any = None,
     *,
     equation: str | None = None,
@@ -57,7 +57,7 @@ def coefficient_paths(
 @checked
 @styled
 def effect_over_time(
-    fit: CausalFit,
+    fit: Any,
     exposure: str,
     estimand: str = "contemporaneous",
     q: int | None = None,
@@ -99,16 +99,14 @@ def effect_over_time(
 
 @checked
 @styled
-def impulse_impact(
-    fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any
-) -> Axes:
+def impulse_impact(fit: Any, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any) -> Axes:
     """What one exposure does to the outcome on that occasion and the next ones."""
     return _responses(fit, exposure, {"": "impulse"}, person, ax, f"One exposure to {exposure}", options)
 
 
 @checked
 @styled
-def step_response(fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any) -> Axes:
+def step_response(fit: Any, exposure: str, *, person: Any = None, ax: Axes | None = None, **options: Any) -> Axes:
     """What a lasting exposure does, and when it reaches 80% and 95% of its largest effect."""
     panel = _responses(fit, exposure, {"": "step"}, person, ax, f"Lasting exposure to {exposure}", options)
     if not fit.model.interactions:
@@ -133,7 +131,7 @@ def step_response(fit: CausalFit, exposure: str, *, person: Any = None, ax: Axes
 @checked
 @styled
 def general_response(
-    fit: CausalFit,
+    fit: Any,
     exposure: str,
     patterns: Sequence[Any],
     *,
@@ -151,7 +149,7 @@ def general_response(
 
 @checked
 @styled
-def positivity(fit: CausalFit, exposure: str, *, person: Any = None, longest: int = 10, ax: Axes | None = None) -> Axes:
+def positivity(fit: Any, exposure: str, *, person: Any = None, longest: int = 10, ax: Axes | None = None) -> Axes:
     """The share of the possible exposure patterns that the series contains, by their length."""
     own, who = _chosen(fit, person, fitted=False)
     table, panel = own.positivity(exposure, longest), ax or _new_axes()
@@ -164,23 +162,32 @@ def positivity(fit: CausalFit, exposure: str, *, person: Any = None, longest: in
     return panel
 
 
-def _chosen(fit: CausalFit, person: Any, fitted: bool = True) -> tuple[CausalFit, str]:
+@styled
+def effects_overview(fit: Any, exposure: str, **intervals: Any) -> np.ndarray:
+    """For the report: one person's main effects over time, their responses, and the patterns that occur."""
+    axes = plt.subplots(2, 3, figsize=(13, 6), layout="constrained")[1]
+    for panel, estimand in zip(axes[0], [("contemporaneous", None), ("lag", 1), ("total", 1)], strict=True):
+        effect_over_time(fit, exposure, *estimand, ax=panel, **intervals)
+    impulse_impact(fit, exposure, ax=axes[1, 0], **intervals)
+    step_response(fit, exposure, ax=axes[1, 1], **intervals)
+    if fit.has_binary(exposure):
+        positivity(fit, exposure, ax=axes[1, 2])
+    else:
+        axes[1, 2].set_visible(False)
+    return axes
+
+
+def _chosen(fit: Any, person: Any, fitted: bool = True) -> tuple[Any, str]:
     """The person's own fit, and the start of a title."""
-    if not isinstance(fit, CausalFit):
-        raise InputError(f"This figure shows the fit of a CausalModel, not a {type(fit).__name__}.")
-    people, who = fit.sample.people, one_person(fit.sample, person)
-    if fitted and (failed := [one for one in fit.fits[who] if one.paths is None]):
-        raise InputError(f"There are no estimates to show for person {people[who]}. {failed[0].message}")
-    return fit.only(who), f"Person {people[who]}: " * (len(people) > 1)
+    people = chosen_people(require_fit(fit, "change_points", "the fit of a CausalModel"), person, False, fitted)
+    return fit.only(people[0]), f"{whose}: " if (whose := fit.whose(people)) else ""
 
 
 def _new_axes() -> Axes:
     return plt.subplots(figsize=(5.4, 3.2), layout="constrained")[1]
 
 
-def _panel(
-    fit: CausalFit, ax: Axes | None, xlabel: str, title: str, table: pd.DataFrame, options: dict[str, Any]
-) -> Axes:
+def _panel(fit: Any, ax: Axes | None, xlabel: str, title: str, table: pd.DataFrame, options: dict[str, Any]) -> Axes:
     panel = ax or _new_axes()
     interval = f"\n({options.get('level', _LEVEL):.0%} interval)" * bool(table["lower"].notna().any())
     if table["observed"].eq(False).any():
@@ -206,7 +213,7 @@ def _band(panel: Axes, x: Any, table: pd.DataFrame, colour: str, zero: bool = Tr
 
 
 def _responses(
-    fit: CausalFit,
+    fit: Any,
     exposure: str,
     patterns: dict[str, Any],
     person: Any,

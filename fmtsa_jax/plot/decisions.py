@@ -7,13 +7,15 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax import networks
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.drawing.networks import Network, Row, edge_legend
+from fmtsa_jax.drawing.networks import Edges, Row, edge_legend
 from fmtsa_jax.drawing.shapes import BLUE
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.models.naming import as_names
+from fmtsa_jax.networks import central_nodes
+from fmtsa_jax.networks.groups import GroupComparison
+from fmtsa_jax.networks.outcome.fit import OutcomeFit
 from fmtsa_jax.networks.sources import Request, source
 from fmtsa_jax.networks.weights import one_code
 from fmtsa_jax.plot.networks import grid
@@ -34,7 +36,7 @@ def centrality(
     found = source(fit_or_weights, {name: value for name, value in options.items() if name in Request._fields})
     (code,), names = one_code(found, person), as_names(measures)
     whose = "" if code < 0 else f"Person {found.people[code]}. "
-    table = networks.centrality(fit_or_weights, measures=names, person=person, level=level, **options)[
+    table = central_nodes.centrality(fit_or_weights, measures=names, person=person, level=level, **options)[
         : len(found.nodes)
     ]
     width = max(6.5, 1 + 0.07 * table["node"].astype(str).str.len().max() + 1.9 * len(names))
@@ -58,9 +60,9 @@ def centrality(
 
 @checked
 @styled
-def groups(comparison: networks.GroupComparison) -> np.ndarray:
+def groups(comparison: GroupComparison) -> np.ndarray:
     """Each group's temporal network, and the edges in which they differ."""
-    if not isinstance(comparison, networks.GroupComparison):
+    if not isinstance(comparison, GroupComparison):
         raise InputError(f"This figure shows the result of fm.compare_groups, not a {type(comparison).__name__}.")
     edges, size, critical = comparison.edges, len(comparison.nodes), wald.critical_value(comparison.level)
     clear = {name: abs(edges[name]) > critical * edges[f"{name}_se"] for name in ("first", "second")}
@@ -68,7 +70,7 @@ def groups(comparison: networks.GroupComparison) -> np.ndarray:
     shown = []
     for name, marked in clear.items():
         values, solid = (column.to_numpy().reshape(size, size).T for column in (edges[name], marked))
-        shown.append(Network(None, values, values, solid, True))
+        shown.append(Edges(None, values, values, solid, True))
     rule = f"Solid: the {comparison.level:.0%} interval excludes 0, for a difference after adjustment"
     row = Row(f"Temporal networks: {comparison.scale}", [*comparison.names, "The second less the first"], shown)
     return grid(comparison.nodes, [row], edge_legend(rule, size).replace("standardised size", "size"))[0]
@@ -76,9 +78,9 @@ def groups(comparison: networks.GroupComparison) -> np.ndarray:
 
 @checked
 @styled
-def roc(fit: networks.OutcomeFit) -> np.ndarray:
+def roc(fit: OutcomeFit) -> np.ndarray:
     """Cross-validated ROC curves, with the in-sample one for contrast; and the calibration."""
-    if not isinstance(fit, networks.OutcomeFit):
+    if not isinstance(fit, OutcomeFit):
         raise InputError(f"This figure shows the fit of an OutcomeModel, not a {type(fit).__name__}.")
     (figure, axes), scores = (
         plt.subplots(1, 2, figsize=(8.4, 4.6), layout="constrained"),

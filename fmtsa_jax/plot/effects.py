@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing.shapes import BLUE, ORANGE
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.labels import Role, having
 from fmtsa_jax.models.naming import Names
-from fmtsa_jax.plot.style import GREY, chosen_people, fitted_person, styled, whose
-from fmtsa_jax.results import Fit
-from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.results.multilevel import MultilevelFit
+from fmtsa_jax.plot.style import GREY, chosen_people, styled
+from fmtsa_jax.results.fit import Fit, require_fit
+from fmtsa_jax.results.tables import EVERYONE
 
 _MOST_NAMED_PEOPLE = 40
 _ROWS_PER_PANEL = 40
@@ -23,7 +23,7 @@ _ROWS_PER_PANEL = 40
 @checked
 @styled
 def coefficients(
-    fit: Fit | MultilevelFit,
+    fit: Fit,
     person: Any = None,
     *,
     standardised: bool | None = None,
@@ -32,34 +32,20 @@ def coefficients(
 ) -> np.ndarray:
     """One person's moderation effects, or the population's; without moderators, the lagged effects and loadings.
 
-    They are standardised by default, except in a multilevel fit.
+    Fits of single series are standardised by default. A causal fit's coefficients are those of the last occasion.
     """
-    if isinstance(fit, MultilevelFit):
-        _refuse_standardised(standardised)
-        who, standardised = fitted_person(fit, person), False
-        labels = fit.model.population_labels if who is None else fit.model.person_labels
-        table = pd.DataFrame(
-            fit.population(level) if who is None else _own_numbers(fit, level, np.s_[np.searchsorted(fit.fitted, who)])
-        )
-        caption = "The population" if who is None else f"Person {fit.sample.people[who]}, shrunken"
-    else:
-        people, labels = chosen_people(fit, person, several=require_fit(fit).pooled), fit.model.table.labels
-        standardised, caption = standardised is not False and bool(fit.model.nodes), whose(fit, people)
-        table = pd.DataFrame(
-            {name: values[people[0]] for name, values in fit.parameters(standardised, level=level, **intervals).items()}
-        )
-    slopes = [label.moderator is not None and not label.block.startswith("sd_") for label in labels]
-    rows = np.flatnonzero(
-        slopes
-        if any(slopes)
-        else [label.block in ("lag", "loading", "slope") or not fit.model.nodes for label in labels]
-    ).tolist()
-    if not len(rows):
+    codes = chosen_people(fit, person, several=require_fit(fit).shared)
+    everyone, standardised = fit.shared and person is None, fit.standardises if standardised is None else standardised
+    rows = fit.parameters(fit.method(level=level, **intervals), everyone, standardised).of(
+        EVERYONE if everyone else codes
+    )
+    slopes = np.array([label.moderator is not None and label.role is not Role.SD for label in rows.labels], bool)
+    effects = having(rows.labels, Role.EFFECT, Role.LOADING) | (not fit.model.nodes) & ~having(rows.labels, Role.SD)
+    labels, _, numbers = rows.where(slopes if slopes.any() else effects)
+    if not labels:
         raise InputError("No lagged or moderation effect differs between people. Leave person= out.")
-    table = table.iloc[rows]
-    table = table.assign(
-        name=[labels[row]._replace(moderator=None).name for row in rows],
-        term=[labels[row].moderator or "" for row in rows],
+    table = pd.DataFrame({name: values[0] for name, values in numbers.items()}).assign(
+        name=[label._replace(moderator=None).name for label in labels], term=[label.moderator or "" for label in labels]
     )
     panels = [
         (term, part.iloc[piece])
@@ -78,7 +64,7 @@ def coefficients(
     for unused in axes.flat[len(panels) :]:
         unused.set_axis_off()
     figure.supxlabel(f"{_scale_name(fit, standardised)} estimate{_interval_words(table, level)}", size=9)
-    if caption:
+    if caption := fit.whose(codes):
         figure.suptitle(caption)
     return axes
 
@@ -86,7 +72,7 @@ def coefficients(
 @checked
 @styled
 def effect(
-    fit: Fit | MultilevelFit,
+    fit: Fit,
     name: str,
     *,
     standardised: bool = False,
@@ -110,53 +96,22 @@ def effect(
 
 
 def _across_people(
-    fit: Fit | MultilevelFit, name: str, standardised: bool, level: float, intervals: dict[str, Any]
+    fit: Fit, name: str, standardised: bool, level: float, intervals: dict[str, Any]
 ) -> tuple[pd.DataFrame, str]:
-    if isinstance(fit, MultilevelFit):
-        _refuse_standardised(standardised)
-        fit.require_estimates()
-        people, labels = fit.fitted, fit.model.person_labels
-        if not {
-            fit.model.population_labels[row] for row in Names(fit.model.population_labels, fit.sample.moderators)[name]
-        } & set(labels):
-            raise InputError(f"{name!r} is the same for everyone. Use fm.plot.coefficients.")
-        row = _one_row(name, Names(labels, fit.sample.moderators)[name], labels)
-        numbers = _own_numbers(fit, level, np.s_[:, row])
-    else:
-        people, labels = chosen_people(fit, None, several=True), fit.model.table.labels
-        row = _one_row(name, fit.model.rows(name), labels)
-        if fit.pooled and not fit.model.table.personal[row]:
-            raise InputError(f"In a pooled fit, {name!r} is the same for everyone. Use fm.plot.coefficients.")
-        numbers = {
-            column: values[people, row]
-            for column, values in fit.parameters(standardised, level=level, **intervals).items()
-        }
-    return pd.DataFrame(numbers, fit.sample.people[people]).sort_values("estimate"), labels[row].name
+    require_fit(fit).require_estimates()
+    rows = fit.parameters(fit.method(level=level, **intervals), False, standardised)
+    names = Names(rows.labels, fit.sample.moderators)
+    if name not in names and Names(fit.model.labels, fit.sample.moderators)[name]:
+        raise InputError(f"{name!r} is the same for everyone. Use fm.plot.coefficients.")
+    labels, people, numbers = rows.of(fit.fitted).where(names[name])
+    if len(labels) > 1:
+        raise InputError(f"{name!r} stands for {len(labels)} parameters. Name one, such as {labels[0].name!r}.")
+    table = pd.DataFrame({column: values[:, 0] for column, values in numbers.items()}, fit.sample.people[people])
+    return table.sort_values("estimate"), labels[0].name
 
 
-def _one_row(name: str, rows: list[int], labels: Any) -> int:
-    if len(rows) > 1:
-        raise InputError(f"{name!r} stands for {len(rows)} parameters. Name one, such as {labels[rows[0]].name!r}.")
-    return rows[0]
-
-
-def _own_numbers(fit: MultilevelFit, level: float, where: Any) -> dict[str, np.ndarray]:
-    return {name: values[where] for name, values in fit.person_numbers(level).items()}
-
-
-def _refuse_standardised(standardised: bool | None) -> None:
-    if standardised:
-        raise InputError("A multilevel fit's standardised effects are in fit.at and fm.plot.network.")
-
-
-def _scale_name(fit: Fit | MultilevelFit, standardised: bool) -> str:
-    return (
-        "Standardised"
-        if standardised
-        else fit.model.scale_name.capitalize()
-        if isinstance(fit, MultilevelFit)
-        else "Raw"
-    )
+def _scale_name(fit: Fit, standardised: bool) -> str:
+    return "Standardised" if standardised else fit.scale_name.capitalize()
 
 
 def _intervals(axes: Axes, table: pd.DataFrame, sideways: bool) -> None:

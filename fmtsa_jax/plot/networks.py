@@ -12,11 +12,9 @@ from matplotlib.path import Path
 
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing import shapes
-from fmtsa_jax.drawing.multilevel import MultilevelNetworks
 from fmtsa_jax.drawing.networks import Networks, Row
-from fmtsa_jax.plot.style import chosen_people, fitted_person, styled, whose
-from fmtsa_jax.results import Fit
-from fmtsa_jax.results.multilevel import MultilevelFit
+from fmtsa_jax.plot.style import chosen_people, styled
+from fmtsa_jax.results.fit import Fit
 
 _POINTS_PER_INCH = 72
 _LINE = 12
@@ -25,7 +23,7 @@ _LINE = 12
 @checked
 @styled
 def network(
-    fit: Fit | MultilevelFit,
+    fit: Fit,
     person: Any = None,
     *,
     moderator: str | None = None,
@@ -43,19 +41,14 @@ def network(
         person: By default, the median over everyone, or a multilevel fit's population.
         moderator: By default the first; the others stand at their mean.
         at: Moderator values to show instead, such as `[{"sleep": 40}, {"sleep": 80}]`.
-        standardised: Whether to write lagged effects in observed SDs.
+        standardised: Whether to write lagged effects in the process's own SDs, as `fit.at` gives them.
         ci: The kind of interval that makes an edge solid, as in `fit.at`.
     """
-    if isinstance(fit, MultilevelFit):
-        fit.method({"ci": ci})
-        shown, who = MultilevelNetworks(fit, moderator, at, lag, standardised, level), fitted_person(fit, person)
-        return grid(tuple(fit.model.nodes), shown.rows(who), shown.legend(who))
-    people, networks = (
-        chosen_people(fit, person, several=True),
-        Networks(fit, moderator, at, lag, standardised, level, ci),
+    codes = chosen_people(fit, person, several=True)
+    networks = Networks(fit, fit.method(ci=ci, level=level), moderator, at, lag, standardised)
+    return grid(
+        networks.nodes, networks.rows(codes), ". ".join(filter(None, [fit.whose(codes), networks.legend(codes)]))
     )
-    legend = ". ".join(filter(None, [whose(fit, people), networks.legend(people)]))
-    return grid(tuple(fit.model.nodes), networks.rows(people), legend)
 
 
 def grid(names: Sequence[str], rows: Sequence[Row], legend: str) -> np.ndarray:

@@ -13,8 +13,9 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.drawing.shapes import BLUE
 from fmtsa_jax.errors import require_count
-from fmtsa_jax.plot.style import COLOURS, GREY, chosen_people, styled, whose
-from fmtsa_jax.results import Fit, diagnostics
+from fmtsa_jax.plot.style import COLOURS, GREY, chosen_people, styled
+from fmtsa_jax.results import diagnostics
+from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.scenarios import title
 
 _MARKERS = "o^sDv"
@@ -27,7 +28,7 @@ def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.
     people, sample = chosen_people(fit, person, several=False, fitted=False), fit.sample
     chosen = next(iter(sample.moderators), None) if moderator is None else sample.moderator(moderator)
     data, grid, known = sample.observed
-    rows, names = data.people.rows_of(people), fit.model.variables
+    rows, names = data.people.rows_of(people), sample.variables
     figure, axes = plt.subplots(
         len(names), figsize=(8, 0.8 + 1.5 * len(names)), sharex=True, squeeze=False, layout="constrained"
     )
@@ -58,7 +59,7 @@ def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.
             markerscale=1.8,
         )
     axes.flat[-1].set_xlabel("Occasion")
-    axes.flat[0].set_title(whose(fit, people))
+    axes.flat[0].set_title(fit.whose(people))
     return axes[:, 0]
 
 
@@ -67,8 +68,8 @@ def series(fit: Fit, person: Any = None, *, moderator: str | None = None) -> np.
 def residuals(fit: Fit, person: Any = None, *, lags: int = 10) -> np.ndarray:
     """Each variable's standardised one-step residuals: over time, by autocorrelation and in a normal Q-Q plot."""
     require_count("lags", lags, 1, 1000)
-    people, names = chosen_people(fit, person, several=False), fit.model.variables
-    data, values = fit.sample.series.take(people), diagnostics.one_step(fit, people)["residual"]
+    people, names = chosen_people(fit, person, several=False), fit.sample.variables
+    data, values = fit.sample.series.take(people), diagnostics.one_step(fit.state_space(), people)["residual"]
     occasions = fit.sample.observed.grid.occasion[fit.sample.series.people.rows_of(people)]
     correlations, pairs = diagnostics.autocorrelations(values, data, lags)[..., 0]
     figure, axes = plt.subplots(
@@ -102,7 +103,7 @@ def residuals(fit: Fit, person: Any = None, *, lags: int = 10) -> np.ndarray:
     ):
         top.set_title(heading, size=9)
         bottom.set_xlabel(label)
-    if name := whose(fit, people):
+    if name := fit.whose(people):
         figure.suptitle(name)
     return axes
 

@@ -10,9 +10,9 @@ from matplotlib.patches import FancyArrowPatch
 
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing.shapes import BLUE, INK, ORANGE, PAPER
-from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.errors import require_choice
 from fmtsa_jax.plot.style import styled
-from fmtsa_jax.results import PanelFit
+from fmtsa_jax.results.fit import Fit, require_fit
 
 MOST_WAVES, MOST_NUMBERED = 6, 4
 _RADIUS = 15  # in points
@@ -20,12 +20,9 @@ _RADIUS = 15  # in points
 
 @checked
 @styled
-def paths(fit: PanelFit, *, group: Any = None, start: int | None = None, level: float = 0.95) -> Axes:
+def paths(fit: Fit, *, group: Any = None, start: int | None = None, level: float = 0.95) -> Axes:
     """The standardised within-person paths over six waves from `start`, and the random intercepts' correlations."""
-    if not isinstance(fit, PanelFit):
-        raise InputError(f"This figure shows the fit of an RICLPM, not a {type(fit).__name__}.")
-    if not len(fit.estimates.fitted):
-        raise InputError(f"There are no estimates to show. {fit.estimates.message[0]}")
+    require_fit(fit, "effects", "the fit of an RICLPM").require_estimates()
     table, names = fit.tidy(level=level, standardised=True), fit.model.variables
     groups, waves = table["group"].map(str), table["wave"].dropna().unique().tolist()
     require_choice("group", chosen := groups[0] if group is None else str(group), list(groups.unique()))
@@ -56,9 +53,7 @@ def paths(fit: PanelFit, *, group: Any = None, start: int | None = None, level: 
     axes.set(xlim=(left - 0.2 - 0.12 * len(names), len(waves) - 0.7), ylim=(0.7 - len(names), 0.3))
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
-    whose = f"Group {chosen}. " * (groups.nunique() > 1) + "IMPROPER SOLUTION. " * (
-        fit.estimates.status[0] == "improper"
-    )
+    whose = f"Group {chosen}. " * (groups.nunique() > 1) + "IMPROPER SOLUTION. " * (fit.statuses()[0] == "improper")
     legend = (
         f"{whose}Standardised estimates. Solid: the {level:.0%} interval excludes 0. Blue is positive, orange negative."
     )

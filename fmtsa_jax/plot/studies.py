@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.plot.style import COLOURS, styled
-from fmtsa_jax.studies import Power, StudyResults
-from fmtsa_jax.studies.results import MEASURES
+from fmtsa_jax.studies.planning import Power
+from fmtsa_jax.studies.results import MEASURES, StudyResults
 
 _MARKERS = "os^Dv<>"
 _MOST_PANELS = 12

@@ -8,10 +8,7 @@ import matplotlib as mpl
 import numpy as np
 
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.results import Fit
-from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.results.sample import Sample
+from fmtsa_jax.results.fit import Fit, require_fit
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,31 +41,22 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return wrapper
 
 
-def one_person(sample: Sample, person: Any) -> int:
-    if person is None and len(sample.people) > 1:
-        raise InputError(f"This figure shows one person. Choose one, as in person={sample.people.tolist()[0]!r}.")
-    return 0 if person is None else int(sample.indices([person])[0])
-
-
-def fitted_person(fit: MultilevelFit, person: Any) -> int | None:
-    """None stands for the population."""
-    fit.require_estimates()
-    index = None if person is None else one_person(fit.sample, person)
-    if index is not None and index in fit.left_out:
-        raise InputError(f"Person {fit.sample.people[index]} was left out. {fit.left_out[index].message}")
-    return index
+def one_person(fit: Fit, person: Any) -> int:
+    people = fit.sample.people
+    if not len(people):
+        raise InputError("Nobody has estimates of their own in this fit. Leave person= out.")
+    if person is None and len(people) > 1:
+        raise InputError(f"This figure shows one person. Choose one, as in person={people.tolist()[0]!r}.")
+    return 0 if person is None else int(fit.sample.indices([person])[0])
 
 
 def chosen_people(fit: Fit, person: Any, several: bool, fitted: bool = True) -> np.ndarray:
-    """The index of `person`; or, if none is named, of everyone, provided that the figure can show `several`."""
-    sample, estimates = require_fit(fit).sample, fit.estimates
-    people = np.arange(len(sample.people)) if several and person is None else np.array([one_person(sample, person)])
-    if fitted and not np.isfinite(estimates.loglik[people]).any():
+    """The code of `person`; or, if none is named, those of the overview, provided that the figure can show `several`."""
+    if require_fit(fit) and several and person is None:
+        fit.require_estimates()
+        return fit.overview_codes
+    if (who := one_person(fit, person)) not in fit.fitted and fitted:
         raise InputError(
-            f"There are no estimates to show for person {sample.people[people[0]]}. {estimates.message[people[0]]}"
+            f"There are no estimates to show for person {fit.sample.people[who]}. {fit.outcome_of(who).message}"
         )
-    return people[np.isfinite(estimates.loglik[people])] if fitted else people
-
-
-def whose(fit: Fit, people: np.ndarray) -> str:
-    return f"Person {fit.sample.people[people[0]]}" if len(people) == 1 < len(fit.sample.people) else ""
+    return np.array([who])

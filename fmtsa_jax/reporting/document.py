@@ -11,14 +11,10 @@ import jinja2
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.drawing import shapes
 from fmtsa_jax.errors import InputError, require_path
-from fmtsa_jax.models import CausalFit
-from fmtsa_jax.networks import GroupComparison, OutcomeFit
-from fmtsa_jax.reporting.multilevel import MultilevelPage
-from fmtsa_jax.reporting.networks import NetworkPage
-from fmtsa_jax.results import Fit, PanelFit
-from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.results.inference import Method
-from fmtsa_jax.results.multilevel import MultilevelFit
+from fmtsa_jax.networks.groups import GroupComparison
+from fmtsa_jax.networks.outcome.fit import OutcomeFit
+from fmtsa_jax.reporting.content import Content
+from fmtsa_jax.results.fit import Fit, require_fit
 from fmtsa_jax.writing import replacing, require_writable
 
 # How every report begins.
@@ -30,7 +26,7 @@ _HEAD = re.compile(
 
 @checked
 def report(
-    fit: Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit | GroupComparison,
+    fit: Fit | OutcomeFit | GroupComparison,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -41,8 +37,10 @@ def report(
 
     Args:
         people: Who gets a section of their own; by default the first 250, or the first 10 of a causal fit.
-        intervals: `ci`, `level`, `draws` and `seed`, as in `fit.tidy`; a causal fit takes the last three.
+        intervals: `ci`, `level`, `draws` and `seed`, as in `fit.tidy`.
     """
+    if not isinstance(fit, OutcomeFit | GroupComparison):
+        require_fit(fit)
     check_target(target := require_path("path", path))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
@@ -52,27 +50,12 @@ def report(
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["xy"] = lambda points: " ".join(f"{point.real:.1f},{-point.imag:.1f}" for point in points)
-    page: Any
-    if isinstance(fit, CausalFit):
-        from fmtsa_jax.reporting.causal import CausalPage  # not at the top, as networks need no matplotlib
-
-        page = CausalPage(fit, people, intervals)
-    elif isinstance(fit, PanelFit):
-        from fmtsa_jax.reporting.panel import PanelPage
-
-        page = PanelPage(fit, intervals)
-    elif isinstance(fit, OutcomeFit | GroupComparison):
-        from fmtsa_jax.reporting.decisions import GroupPage, OutcomePage
-
-        page = OutcomePage(fit, Method.of(intervals).level) if isinstance(fit, OutcomeFit) else GroupPage(fit)
-    elif isinstance(fit, MultilevelFit):
-        page = MultilevelPage(fit, people, intervals)
-    else:
-        page = NetworkPage(require_fit(fit), people, intervals)
+    content = Content(fit, people, intervals)
     with replacing(target) as draft:
-        environment.get_template(page.template).stream(title=title or page.title, page=page, shapes=shapes).dump(
-            str(draft), encoding="utf-8"
+        page = environment.get_template("page.html").stream(
+            title=title or content.page.title, content=content, shapes=shapes
         )
+        page.dump(str(draft), encoding="utf-8")
     return target
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.data.grid import within
+from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import rubin
 from fmtsa_jax.estimation.calibration import intervals, running
 from fmtsa_jax.estimation.calibration.detrending import Clock
@@ -18,11 +19,9 @@ from fmtsa_jax.estimation.calibration.running import Calibration, Job
 from fmtsa_jax.estimation.calibration.slopes import term_of
 from fmtsa_jax.estimation.delta import with_errors
 from fmtsa_jax.estimation.estimates import Estimates
+from fmtsa_jax.estimation.labels import Label, Role, having
 from fmtsa_jax.estimation.model import Quantities
-from fmtsa_jax.estimation.parameters import Label
-
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.estimated import Estimated
 
 TEXTBOOK = (
     "This fit was saved without its data in format 1, which holds only Wald errors. Its intervals and p-values are "
@@ -31,7 +30,6 @@ TEXTBOOK = (
 # Ready-made moderators that are time itself, so that a trend or a cycle is what they ask about.
 _TIME = ("trend", "first_beep")
 _MODEL_DF = 39
-_SPREADS = ("innovation", "innovation_log_sd", "variance")
 
 
 class Kept(NamedTuple):
@@ -42,10 +40,15 @@ class Kept(NamedTuple):
 
 
 class Calibrated:
-    def __init__(self, fit: "Fit", kept: Kept | None) -> None:
+    def __init__(self, fit: Estimated, kept: Kept | None) -> None:
         self.fit, self.available = fit, kept is not None or fit.sample.has_data
         if kept is not None:
             self.calibration, self.detrended = kept
+
+    def required(self) -> "Calibrated":
+        if not self.available:
+            raise InputError(TEXTBOOK)
+        return self
 
     @cached_property
     def sets(self) -> dict[Label, np.ndarray]:
@@ -66,16 +69,8 @@ class Calibrated:
     @cached_property
     def cross_lags(self) -> np.ndarray:
         """The free rows of base values that lead from one node to another."""
-        table = self.fit.model.table
-        labels = ((row, table.labels[row]) for row in table.leaders if self.fit.selection is None)
-        return np.array(
-            [
-                row
-                for row, one in labels
-                if one.block == "lag" and one.moderator is None and one.outcome != one.predictor
-            ],
-            int,
-        )
+        table, selected = self.fit.table, self.fit.selection is not None
+        return table.leaders[[label.is_cross_effect and not selected for label in table.free]]
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -94,7 +89,9 @@ class Calibrated:
 
     def job(self, version: int = 0) -> Job:
         fit, table = self.fit, self.fit.model.table
-        absent = None if fit.selection is None else table.is_slope[table.leaders] & ~fit.selection.selected
+        absent = (
+            None if fit.selection is None else np.isin(table.leaders, list(fit.model.slopes)) & ~fit.selection.selected
+        )
         return Job(fit.versions()[version], list(self.sets.values()), absent)
 
     def shortages(self, joint: bool = True) -> dict[int, str]:
@@ -137,15 +134,17 @@ class Calibrated:
             extra = {"df": np.where(se[0] > se[1], *df), "fmi": riv / (1 + riv)}
         margins, largest = intervals.Margins(se, df), se.max(0) + 0 * blocks
 
-        spreads = np.array(
-            [one.block in _SPREADS and one.outcome == one.predictor and not one.moderator for one in labels]
-        )
-        positive = spreads & [one.block != "innovation_log_sd" for one in labels]
+        # An error variance may truly be zero, so it keeps plain margins.
+        at_bound = {
+            label for label, lower in zip(self.fit.table.labels, self.fit.table.lower, strict=True) if lower == 0
+        }
+        base = np.array([label.moderator is None and label not in at_bound for label in labels])
+        spreads, positive = base & having(labels, Role.VARIANCE, Role.LOG_SD), base & having(labels, Role.VARIANCE)
         centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
         scaled = margins._replace(se=se * np.where(positive & (value > largest), centre / value, 1))
         # A sample from a heavy-tailed distribution understates how heavy it is, and so how large a variance may be.
         found = intervals.around(centre, scaled, np.where(spreads, largest / se[1], 1), level, positive)
-        if (bounded := np.array([one.block.endswith("correlation") for one in labels])).any():
+        if (bounded := having(labels, Role.CORRELATION)).any():
             inside = intervals.of_correlations(value, margins, level)
             found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
         if quantities is None and len(rows := list(self.fit.model.slopes)):

@@ -1,7 +1,5 @@
 """Residuals, their tests, and smoothed states. With imputations, they use the first completed data set."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -10,16 +8,15 @@ from scipy import special
 from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import wald
+from fmtsa_jax.estimation.refitting import Fitted
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.systems import row_moments
 from fmtsa_jax.results import tables
-
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.sample import Sample
 
 
-def one_step(fit: "Fit", people: np.ndarray | None = None) -> dict[str, Float[np.ndarray, "item row"]]:
-    series, values = fit.versions()[0].series, fit.estimates.values
+def one_step(fit: Fitted, people: np.ndarray | None = None) -> dict[str, Float[np.ndarray, "item row"]]:
+    series, values = fit.series, fit.estimates.values
     if people is not None:
         series, values = series.take(people), values[people]
     mean, sd = row_moments("expected", fit.model, series, values)
@@ -31,32 +28,34 @@ def one_step(fit: "Fit", people: np.ndarray | None = None) -> dict[str, Float[np
     }
 
 
-def residuals(fit: "Fit") -> pd.DataFrame:
-    table = _by_occasion(fit, one_step(fit))
+def residuals(fit: Fitted, sample: Sample) -> pd.DataFrame:
+    table = _by_occasion(fit, sample, one_step(fit))
     return table[table["observed"].notna()].reset_index(drop=True)
 
 
-def states(fit: "Fit", level: float) -> pd.DataFrame:
-    series = fit.versions()[0].series
+def states(fit: Fitted, sample: Sample, level: float) -> pd.DataFrame:
+    series = fit.series
     mean, sd = row_moments("smoothed", fit.model, series, fit.estimates.values)
-    return _by_occasion(fit, {"observed": series.answers, "estimate": mean, "se": sd, **wald.limits(mean, sd, level)})
+    return _by_occasion(
+        fit, sample, {"observed": series.answers, "estimate": mean, "se": sd, **wald.limits(mean, sd, level)}
+    )
 
 
-def scores(fit: "Fit", level: float) -> pd.DataFrame:
+def scores(fit: Fitted, sample: Sample, level: float) -> pd.DataFrame:
     model = fit.model
     if tuple(model.nodes) == model.variables:
         raise InputError("This model has no factors. For its variables without measurement error, use states().")
-    mean, sd = row_moments("latent", model, fit.versions()[0].series, fit.estimates.values)
+    mean, sd = row_moments("latent", model, fit.series, fit.estimates.values)
     names = tuple(model.nodes) or tuple(f"state[{number}]" for number in range(len(mean)))
-    return _by_occasion(fit, {"estimate": mean, "se": sd, **wald.limits(mean, sd, level)}, names).rename(
+    return _by_occasion(fit, sample, {"estimate": mean, "se": sd, **wald.limits(mean, sd, level)}, names).rename(
         columns={"variable": "factor"}
     )
 
 
-def tests(fit: "Fit", lags: int) -> pd.DataFrame:
-    order = max(label.lag or 0 for label in fit.model.table.labels)
+def tests(fit: Fitted, sample: Sample, lags: int) -> pd.DataFrame:
+    order = fit.model.table.order
     require_count("lags", lags, 1, 1000)
-    values, series = one_step(fit)["residual"], fit.sample.series
+    values, series = one_step(fit)["residual"], fit.series
     with np.errstate(all="ignore"):
         count, (mean, sd) = series.people.total(np.isfinite(values)), series.people.moments(values)
         scores = (values - series.people.spread(mean)) / series.people.spread(sd)
@@ -73,7 +72,7 @@ def tests(fit: "Fit", lags: int) -> pd.DataFrame:
         "excess_kurtosis": kurtosis - 3,
         "normality_p": special.chdtrc(2, jarque_bera),
     }
-    return tables.by_variable({"person": fit.sample.people}, fit.model.variables, numbers)
+    return tables.by_variable({"person": sample.people}, fit.model.variables, numbers)
 
 
 def autocorrelations(
@@ -91,8 +90,10 @@ def autocorrelations(
     return np.swapaxes(found, 0, 1)
 
 
-def _by_occasion(fit: "Fit", numbers: dict[str, np.ndarray], names: tuple[str, ...] = ()) -> pd.DataFrame:
-    grid = fit.sample.observed.grid
+def _by_occasion(
+    fit: Fitted, sample: Sample, numbers: dict[str, np.ndarray], names: tuple[str, ...] = ()
+) -> pd.DataFrame:
+    grid = sample.observed.grid
     return tables.by_variable(
         {"person": grid.people.repeat(grid.lengths), "occasion": grid.occasion}, names or fit.model.variables, numbers
     )

@@ -1,106 +1,114 @@
 """What a fit can be said to show: the effects that stand after adjusting for their number, and for trends."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from scipy import special
 
+from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import listing
-from fmtsa_jax.estimation import rubin, wald
-from fmtsa_jax.estimation.calibration.flips import two_sided
-from fmtsa_jax.estimation.calibration.slopes import free_slopes
+from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.results import statements, tables
-from fmtsa_jax.results.calibrated import TEXTBOOK
-from fmtsa_jax.text import count, number
-
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.tables import Rows
+from fmtsa_jax.text import Block, Bullets, Heading, count, number
 
 _MOST_SENTENCES = 12
 
 
-class Findings:
-    """The candidates are the free slopes, and the cross-lagged effects where the moderators stand at their mean.
+class Candidates(NamedTuple):
+    """The effects that may be stated, for each fit that has estimates.
 
     Attributes:
-        found: Holm's adjustment leaves them significant, both in the data and without their trends and cycles.
+        p: Where it is not that of `rows`, as after a selection.
+        detrended: The p-values that hold also without trends and cycles, where that was checked.
+        terms: For each label the moderator's term through which it acts, where the label does not say.
+        refusal: Why nothing can be stated.
+    """
+
+    rows: Rows
+    codings: Sequence[Moderator] = ()
+    qualifier: str = ""
+    p: np.ndarray | None = None
+    detrended: np.ndarray | None = None
+    terms: Sequence[str | None] = ()
+    refusal: str = ""
+
+
+def may_be_stated(label: Label) -> bool:
+    return label.is_cross_effect or (label.moderator is not None and label.role is not Role.SD)
+
+
+class Findings:
+    """What stands after Holm's adjustment within each fit.
+
+    Attributes:
+        found: Holm's adjustment leaves them significant, in the data and in any check without trends and cycles.
         explained: They would have been found but for the trends and cycles.
     """
 
-    def __init__(self, fit: "Fit", level: float = 0.95) -> None:
-        wald.critical_value(level)
-        calibrated, table = fit.calibrated, fit.model.table
-        self.fit, self.level, self.alpha, slopes = fit, level, 1 - level, free_slopes(fit.model)
-        self.rows = np.concatenate([slopes, calibrated.cross_lags])
-        self.labels = [table.labels[row] for row in self.rows]
-        self.people = fit.estimates.fitted[: 1 if fit.pooled else None]
-        self.numbers = self._numbers(slopes)
-        plain = flat = np.full(self.numbers["p"].shape, np.nan)
-        if calibrated.available and len(self.rows):
-            plain, tested = self.numbers["p"], rubin.combine_deviates(calibrated.detrended[..., self.rows])
-            direction = self.numbers["estimate"]
-            if fit.selection is not None:
-                plain = two_sided(direction := calibrated.calibration.tests.deviate[0][:, self.rows])
-            flat = np.maximum(plain, np.where(tested * direction > 0, two_sided(tested), 1))
-        self.adjusted: Float[np.ndarray, "person candidate"] = _holm(flat)
-        self.found: Bool[np.ndarray, "person candidate"] = self.adjusted < self.alpha
+    def __init__(self, candidates: Candidates, level: float) -> None:
+        self.candidates, self.level, self.alpha = candidates, level, 1 - level
+        self.labels, self.codes, self.numbers = candidates.rows
+        plain = self.numbers["p"] if candidates.p is None else candidates.p
+        self.adjusted = _holm(plain if candidates.detrended is None else candidates.detrended)
+        self.found: Bool[np.ndarray, "code candidate"] = self.adjusted < self.alpha
         self.explained = (_holm(plain) < self.alpha) & ~self.found
 
-    def table(self) -> pd.DataFrame:
-        who, candidate = np.nonzero(self.found[self.people])
-        who = self.people[who]
+    def table(self, people: pd.Index, label_columns: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+        who, candidate = np.nonzero(self.found)
         order = np.lexsort((self.adjusted[who, candidate], who))
         who, candidate = who[order], candidate[order]
-        table = tables.label_frame(self.labels).take(candidate).reset_index(drop=True)
-        table.insert(0, "person", tables.person_column(self.fit.sample.people, np.where(self.fit.pooled, -1, who)))
+        table = label_columns(self.labels).take(candidate).reset_index(drop=True)
+        table.insert(0, "person", tables.person_column(people, self.codes[who]))
         return table.assign(
             **{name: values[who, candidate] for name, values in self.numbers.items()},
             p_adjusted=self.adjusted[who, candidate],
             text=pd.array(self._texts(who, candidate), "str"),
         )
 
-    def sentences(self, person: int | None = None) -> list[str]:
-        """One person's findings, or what several people's have in common; then what did not survive."""
-        if not self.fit.calibrated.available:
-            return [TEXTBOOK]
-        if not len(self.rows) or not len(self.people):
+    def section(self) -> list[Block]:
+        if self.candidates.refusal:
+            return [Heading("Findings"), self.candidates.refusal]
+        if not len(self.labels) or not len(self.codes):
             return []
-        if person is None and len(self.people) > 1:
-            return [*self._of_many(), *self._explained(self.people)]
-        person = self.people[0] if person is None else person
-        if np.isnan(self.adjusted[person]).all() and self.fit.selection is None:
-            return ["Nothing could be tested."]
-        candidates = np.flatnonzero(self.found[person])
-        candidates = candidates[np.argsort(self.adjusted[person, candidates], kind="stable")]
-        texts = _shortened(self._texts(np.full(len(candidates), person), candidates))
-        nothing = "No effect stands out after adjusting for the number of tests. That does not show that there is none."
-        return [*(texts or [nothing]), *self._explained(np.array([person]))]
-
-    def rule(self) -> str:
-        return (
-            f"An effect is stated if its calibrated p stays below {f'{self.alpha:.2g}'.lstrip('0')} after Holm's "
-            f"adjustment for the {count(len(self.rows), 'test')} of its fit, also once any smooth trend and daily "
-            "cycle are removed. These are associations, and need not be causes."
+        many = len(self.codes) > 1
+        sentences = (
+            Bullets([*self._of_many(), *self._explained(np.arange(len(self.codes)))])
+            if many
+            else self.of(self.codes[0])
         )
+        checked = self.candidates.detrended is not None
+        rule = (
+            f"An effect is stated if its {'calibrated ' * checked}p stays below {f'{self.alpha:.2g}'.lstrip('0')} after "
+            f"Holm's adjustment for the {count(len(self.labels), 'test')} of its fit"
+            f"{', also once any smooth trend and daily cycle are removed' * checked}. "
+            "These are associations, and need not be causes."
+        )
+        return [Heading("Findings"), sentences, rule]
 
-    def _numbers(self, slopes: np.ndarray) -> dict[str, np.ndarray]:
-        fit = self.fit
-        numbers = {name: own[:, self.rows] for name, own in fit.infer(None, level=self.level).items()}
-        if len(slopes) < len(self.rows) and fit.model.terms:
-            network = fit.model.quantities("network", fit.scenarios.at(None))
-            places = [network.labels.index(label) for label in self.labels[len(slopes) :]]
-            some = network._replace(
-                labels=tuple(self.labels[len(slopes) :]), compute=lambda *given: network.compute(*given)[places]
-            )
-            for name, own in fit.infer(some, level=self.level).items():
-                numbers[name][:, len(slopes) :] = own
-        return numbers
+    def of(self, code: int) -> Bullets:
+        """One person's findings, then what did not survive."""
+        if self.candidates.refusal or not len(self.labels) or code not in self.codes:
+            return Bullets()
+        who = int(np.searchsorted(self.codes, code))
+        if np.isnan(self.adjusted[who]).all() and self.candidates.p is None:
+            return Bullets(["Nothing could be tested."])
+        candidates = np.flatnonzero(self.found[who])
+        candidates = candidates[np.argsort(self.adjusted[who, candidates], kind="stable")]
+        texts = _shortened(self._texts(np.full(len(candidates), who), candidates))
+        nothing = "No effect stands out after adjusting for the number of tests. That does not show that there is none."
+        return Bullets([*(texts or [nothing]), *self._explained(np.array([who]))])
 
+    @cached_property
     def _statements(self) -> np.ndarray:
-        return np.array([[statements.of(self.fit, row, rises) for rises in (False, True)] for row in self.rows], object)
+        given = self.candidates
+        pairs = zip(self.labels, given.terms or [label.moderator for label in self.labels], strict=True)
+        words = partial(statements.of, codings=given.codings, qualifier=given.qualifier)
+        return np.array([[words(label, term, rises) for rises in (False, True)] for label, term in pairs], object)
 
     def _texts(self, who: np.ndarray, candidate: np.ndarray) -> list[str]:
         if not len(who):
@@ -108,7 +116,7 @@ class Findings:
         estimate, lower, upper = (
             self.numbers[name][who, candidate].tolist() for name in ("estimate", "lower", "upper")
         )
-        words = self._statements()[candidate, (np.array(estimate) > 0).astype(int)]
+        words = self._statements[candidate, (np.array(estimate) > 0).astype(int)]
         return [
             f"{text} ({number(value)}{f'; {self.level:.0%} interval {number(low)} to {number(high)}' * (low == low)})."
             for text, value, low, high in zip(words, estimate, lower, upper, strict=True)
@@ -116,9 +124,9 @@ class Findings:
 
     def _of_many(self) -> Iterator[str]:
         """Among many people some findings are due to chance, so an effect is stated only if more people have it."""
-        tested = int(np.isfinite(self.adjusted).any(1).sum()) if self.fit.selection is None else len(self.people)
+        tested = int(np.isfinite(self.adjusted).any(1).sum()) if self.candidates.p is None else len(self.codes)
         rising, falling = ((self.found & (sign * self.numbers["estimate"] > 0)).sum(0) for sign in (1, -1))
-        each, words = self.alpha / len(self.rows), self._statements()
+        each, words = self.alpha / len(self.labels), self._statements
         common = self._beyond_chance(rising + falling, tested)
         texts = []
         for row in np.flatnonzero(common)[np.argsort(-(rising + falling)[common], kind="stable")]:
@@ -133,7 +141,7 @@ class Findings:
             )
 
     def _beyond_chance(self, counts: np.ndarray, people: int) -> Bool[np.ndarray, " candidate"]:
-        each = self.alpha / len(self.rows)
+        each = self.alpha / len(self.labels)
         return (counts > 0) & (special.bdtrc(np.maximum(counts - 1, 0), max(people, 1), each) < each)
 
     def _explained(self, people: np.ndarray) -> Iterator[str]:

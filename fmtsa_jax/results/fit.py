@@ -1,61 +1,44 @@
-"""The public `Fit`."""
+"""The public `Fit`. Tables, findings, the summary and the report's content are written here once, for every family."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Int
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.errors import InputError, require_count
-from fmtsa_jax.estimation import rubin
-from fmtsa_jax.estimation.draws import person_seeds
-from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Model, Quantities
-from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.estimation.penalised import Selection
+from fmtsa_jax.data.diary import Diary
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.errors import FitWarning, InputError, require_count, warn
+from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.objective import NamedValues, named
 from fmtsa_jax.estimation.refitting import Fitted
-from fmtsa_jax.estimation.series import Series
-from fmtsa_jax.results import diagnostics, forecasting, hypotheses, summary, tables
-from fmtsa_jax.results.calibrated import TEXTBOOK, Calibrated, Kept
-from fmtsa_jax.results.findings import Findings
-from fmtsa_jax.results.inference import Method, Numbers, infer
-from fmtsa_jax.results.sample import Sample
-from fmtsa_jax.results.scenarios import Scenarios
-from fmtsa_jax.text import Summary
-
-Values = Mapping[str, Any] | None
-
-
-class Imputation(NamedTuple):
-    estimates: Estimates
-    series: Series | None
+from fmtsa_jax.estimation.statuses import Failure
+from fmtsa_jax.results import diagnostics, forecasting, summary, tables
+from fmtsa_jax.results.findings import Candidates, Findings, may_be_stated
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.networks import Network
+from fmtsa_jax.results.page import Page
+from fmtsa_jax.results.scenarios import Values
+from fmtsa_jax.results.tables import EVERYONE, Rows
+from fmtsa_jax.text import Block, Bullets, Heading, Summarised, Summary
 
 
 @checked
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """A fitted model. Where a person's fit failed, their numbers are missing and `glance` says why.
+class Fit(Summarised):
+    """A fitted model. Where a fit failed, its numbers are missing and `glance` says why.
 
-    Tables with intervals take `level`, and `ci`: by default `"calibrated"`; or `"wald"`, `"sandwich"`, `"bootstrap"`
-    with `draws` and `seed`, and for `tidy` also `"profile"`. Moderator values are a dict, in which a moderator that is
-    left out stands at each person's mean.
+    Tables with intervals take `level`. Fits of single series also take `ci`: by default `"calibrated"`; or `"wald"`,
+    `"sandwich"`, `"bootstrap"` with `draws` and `seed`, and for `tidy` also `"profile"`. Panels have all but the first.
+    Moderator values are a dict, in which a moderator that is left out stands at its mean.
     """
 
-    model: Model
-    sample: Sample
-    estimates: Estimates
-    pooled: bool
-    imputations: tuple[Imputation, ...] = ()
-    selection: Selection | None = None
-    kept: Kept | None = None
-    _refitted: dict[Method, Numbers] = field(default_factory=dict, init=False)
-
-    def __post_init__(self) -> None:
-        self.estimates.freeze()
+    model: Any
+    sample: Any
 
     def tidy(
         self,
@@ -70,37 +53,50 @@ class Fit:
 
         `standardised` gives the table for variables and continuous moderators divided by their observed SDs.
         """
-        numbers = self.parameters(standardised, ci=ci, level=level, draws=draws, seed=seed)
-        return self.long_table(self.model.table.labels, numbers, self.model.table.personal)
+        method = self.method(ci=ci, level=level, draws=draws, seed=seed)
+        return self.long_table(self.all_parameters(method, standardised))
 
+    @abstractmethod
     def glance(self) -> pd.DataFrame:
         """A row per fit: its status, the reason for any failure, and its likelihood."""
-        estimates, table = self.estimates, self.model.table
-        codes, loglik, n_obs = np.arange(len(self.sample.people)), estimates.loglik, estimates.n_obs
-        n_params, sources = np.full(len(codes), len(table.leaders)), codes
-        if self.selection is not None:
-            n_params = (~table.is_slope[table.leaders] | self.selection.selected).sum(1)
-        if self.pooled:
-            members, left_out = np.flatnonzero(estimates.took_part), np.flatnonzero(~estimates.took_part)
-            joint = len(table.leaders) + table.personal_count * (len(members) - 1)
-            sources = np.append(members[:1], left_out)
-            codes = np.where(estimates.took_part[sources], -1, sources)
-            loglik, n_obs, n_params = (
-                np.where(codes < 0, whole, parts[sources])
-                for whole, parts in [(loglik[members].sum(), loglik), (n_obs[members].sum(), n_obs), (joint, n_params)]
-            )
-        outcome = {"status": estimates.status[sources], "message": self.messages[sources]}
-        return pd.DataFrame(
-            {"person": tables.person_column(self.sample.people, codes), **outcome, **criteria(loglik, n_params, n_obs)}
+
+    def findings(self, level: float = 0.95) -> pd.DataFrame:
+        """The effects that the summary and the report state: `tidy`'s columns, `p_adjusted` and `text`.
+
+        They are the slopes and the effects between variables (at the moderators' means) that stay significant after
+        Holm's adjustment within their fit; in single series, also once any smooth trend and daily cycle are removed.
+        """
+        return self.stated(level).table(self.sample.people, self.label_columns)
+
+    @property
+    def params(self) -> NamedValues:
+        """The free parameters as `model.objective` takes them: for each name, an array with an entry per person."""
+        return named(*self.free_values())
+
+    def vcov(self, **intervals: Any) -> pd.DataFrame:
+        """The covariance of `params`, with a row per person and parameter. Its diagonal is `tidy`'s `se`, squared.
+
+        With `ci="wald"` it is the inverse of the observed information. A correlation that is not known is missing.
+        """
+        (labels, codes, numbers), root = self.free_estimates(self.method(**intervals))
+        correlation = np.where(np.eye(len(labels)), 1, np.nan)
+        if root is not None:
+            directions = root / standard_errors(root)[..., None]
+            correlation = directions @ directions.mT
+        names, cov = [label.name for label in labels], correlation * numbers["se"][:, None] * numbers["se"][..., None]
+        index = pd.MultiIndex.from_product(
+            [tables.person_column(self.sample.people, codes), names], names=["person", "parameter"]
         )
+        return pd.DataFrame(cov.reshape(-1, len(names)), index, names)
 
     def at(self, values: Values = None, *, standardised: bool = False, **intervals: Any) -> pd.DataFrame:
         """Means, lagged effects and innovation (co)variances at these moderator values.
 
         `standardised` gives lagged effects in the process's own SDs there, and innovation correlations.
+        A multilevel fit gives the typical person's network, then everyone's own; a panel takes a `wave` and a `group`.
         `extrapolated` marks people whose data do not reach a value. What does not exist at it is missing.
         """
-        return self._quantities("standardised" if standardised else "network", values, intervals)
+        return self.network_table(self.network(self.scenario(values), standardised), intervals)
 
     def implied(self, values: Values = None, **intervals: Any) -> pd.DataFrame:
         """What the process settles into if the moderators stay at these values.
@@ -108,177 +104,255 @@ class Fit:
         The blocks are `mean`, `variance` (and covariance), `innovation_correlation` and `stability`: the largest root
         of the lagged effects, which is below 1 in a stable process.
         """
-        return self._quantities("implied", values, intervals)
+        return self.network_table(self.derived("implied", values), intervals)
 
     def impulse_response(self, values: Values = None, *, steps: int = 10, **intervals: Any) -> pd.DataFrame:
         """The change in `outcome`, `lag` occasions after a rise of one unit in `predictor` alone."""
         require_count("steps", steps, 1, 1000)
-        return self._quantities("response", values, intervals, steps)
+        return self.network_table(self.derived("response", values, steps), intervals)
 
     def test(self, moderator: str | None = None, *, method: str | None = None) -> pd.DataFrame:
         """Whether each moderator acts on the means, the lags, the innovations, or at all.
 
         `method` is `"calibrated"` (the default), `"lr"` (the chi-square likelihood ratio) or `"wald"`.
         """
-        return hypotheses.joint_tests(self, moderator, method)
-
-    def findings(self, level: float = 0.95) -> pd.DataFrame:
-        """The effects that the summary and the report state: `tidy`'s columns, `p_adjusted` and `text`.
-
-        They are the slopes and the cross-lagged effects (at the moderators' means) that stay significant after Holm's
-        adjustment within their fit, also once any smooth trend and daily cycle are removed from the data.
-        """
-        return Findings(self, level).table()
+        self.refuse("joint tests of moderators; tidy() tests each effect")
 
     def residuals(self) -> pd.DataFrame:
         """Each answer, its one-step prediction, and the difference in SDs of the prediction error."""
-        return diagnostics.residuals(self)
+        return diagnostics.residuals(self.state_space(), self.sample)
 
     def diagnostics(self, lags: int = 5) -> pd.DataFrame:
         """Per person and variable: tests of the residuals' autocorrelation up to `lags`, and of their normality."""
-        return diagnostics.tests(self, lags)
+        return diagnostics.tests(self.state_space(), self.sample, lags)
 
     def states(self, level: float = 0.95) -> pd.DataFrame:
         """Each variable at every occasion, free of measurement error, given all answers and the estimates."""
-        return diagnostics.states(self, level)
+        return diagnostics.states(self.state_space(), self.sample, level)
 
     def scores(self, level: float = 0.95) -> pd.DataFrame:
         """Each factor (or state of a user-defined model) at every occasion, given all answers and the estimates."""
-        return diagnostics.scores(self, level)
+        return diagnostics.scores(self.state_space(), self.sample, level)
 
     def forecast(self, steps: int = 5, moderators: Values = None, *, level: float = 0.95) -> pd.DataFrame:
         """The next occasions on each person's grid, with intervals that carry the uncertainty of the estimates.
 
         `moderators` gives a value, or one per step. A moderator that is left out takes its expected value.
         """
-        return forecasting.forecast(self, steps, moderators or {}, level)
+        return forecasting.forecast(self.state_space(), self.sample, steps, moderators or {}, level)
 
     def path(self) -> pd.DataFrame:
         """For a fit from `select_moderation`: the candidate models along the penalty, and which one was chosen."""
-        if self.selection is None:
-            raise InputError("Only a fit from fm.select_moderation has a path.")
-        return tables.selection_path(self.sample.people, self.selection)
+        raise InputError("Only a fit from fm.select_moderation has a path.")
 
     def summary(self, **intervals: Any) -> Summary:
-        return summary.of_fit(self, intervals)
+        method = self.method(**intervals)
+        sections = self.sections(method) if len(self.fitted) else []
+        return Summary.of([self.model.description, self.headline, *self.overview(method.level), *sections])
 
     def __repr__(self) -> str:
-        return f"<Fit: {self.model.description} {summary.outcome(self)}>"
+        return f"<{type(self).__name__}: {self.model.description} {self.headline}>"
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    # What follows serves the layers above.
-
-    @classmethod
-    def of_imputations(cls, model: Model, sample: Sample, imputations: Sequence[Imputation], pooled: bool) -> Self:
-        return cls(
-            model,
-            sample,
-            rubin.combine_estimates(model.table, [one.estimates for one in imputations]),
-            pooled,
-            tuple(imputations),
-        )
-
-    @cached_property
-    def scenarios(self) -> Scenarios:
-        return Scenarios(self.sample, self.weights)
+    # What follows serves the layers above. First, what every kind of fit must supply.
 
     @property
-    def weights(self) -> np.ndarray | None:
-        """How much each person counts in a pooled fit."""
-        return self.estimates.n_obs * self.estimates.took_part if self.pooled else None
-
-    @cached_property
-    def calibrated(self) -> Calibrated:
-        return Calibrated(replace(self), self.kept)  # a twin, as a reference cycle would keep large arrays alive
+    @abstractmethod
+    def fitted(self) -> Int[np.ndarray, " fitted"]:
+        """The people who have estimates."""
 
     @property
-    def default_ci(self) -> str:
-        return "calibrated" if self.calibrated.available else "wald"
+    @abstractmethod
+    def shared(self) -> bool:
+        """Whether the main results are about everyone together."""
+
+    @property
+    @abstractmethod
+    def headline(self) -> str: ...
+
+    @abstractmethod
+    def parameters(self, method: Method, everyone: bool, standardised: bool = False) -> Rows:
+        """Those that hold for `everyone`, or else each person's own."""
+
+    @abstractmethod
+    def sections(self, method: Method) -> list[Block]:
+        """The summary's tables, if there are estimates."""
+
+    @abstractmethod
+    def page(self, method: Method) -> Page:
+        """The report's content, without the overview and the findings."""
+
+    @abstractmethod
+    def without_data(self) -> Self:
+        """Without any answer, moderator or predictor, in any disguise."""
+
+    # Then what it may supply.
+
+    scale_name = "raw"
+    # A likelihood can be compared only with another that has the same words here.
+    likelihood_of = "the answers"
+    test_methods: ClassVar[tuple[str, ...]] = ("lr",)
+    standardises = False
+    label_columns = staticmethod(tables.label_frame)
+
+    def method(self, **intervals: Any) -> Method:
+        return Method.of(intervals)
+
+    def free_estimates(self, method: Method) -> tuple[Rows, np.ndarray | None]:
+        """People's free parameters, and a root of their covariance if it is known."""
+        return self.parameters(method, everyone=False), None
+
+    def free_values(self) -> tuple[Sequence[Label], np.ndarray]:
+        rows = self.free_estimates(self.method())[0]
+        return rows.labels, rows.numbers["estimate"]
+
+    def scenario(self, values: Values) -> Any:
+        """What `network` takes for these values."""
+        self.refuse("network")
+
+    def typical_scenarios(self, moderator: Moderator | None, people: np.ndarray) -> dict[str, Any]:
+        return {"": self.scenario(None)}
+
+    def network(self, scenario: Any, standardised: bool = False) -> Network:
+        self.refuse("network")
+
+    def between(self, scenario: Any) -> Network:
+        self.refuse("between-person network")
+
+    def derived(self, kind: str, values: Values, steps: int = 0) -> Network:
+        self.refuse("implied moments or impulse responses")
+
+    def state_space(self) -> Fitted:
+        """Each person's series with their own estimates."""
+        self.refuse("residuals, states or forecasts")
+
+    def candidates(self, method: Method) -> Candidates:
+        rows = self.main_parameters(method)
+        rows = rows.where(np.array(list(map(may_be_stated, rows.labels)), bool) & np.isfinite(rows.numbers["p"]).any(0))
+        return Candidates(rows if self.shared else rows.of(self.fitted))
+
+    def problems(self) -> list[Block]:
+        found = Bullets(summary.failures(self.glance()))
+        return [Heading("Problems"), found] * bool(found)
+
+    def data_notes(self) -> Sequence[str]:
+        return self.sample.notes
+
+    def statuses(self) -> Sequence[str]:
+        """Of each row of `main_parameters`."""
+        return self.glance()["status"].tolist()[: 1 if self.shared else None]
+
+    def flagged(self) -> pd.DataFrame:
+        """The rows of `glance` that deserve a warning."""
+        return self.glance().query("status != 'converged'")
+
+    def alike(self, fits: list["Fit"]) -> list["Fit"]:
+        """These fits, refitted where that makes their likelihoods comparable."""
+        return fits
+
+    def obstacle_to_test(self, wider: Any) -> str | None:
+        return "this kind of fit has no likelihood-ratio test"
+
+    def group_effects(self, diary: Diary, group: str, second: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        """Two groups' lag-1 edges and their difference, with errors and degrees of freedom; None for Welch's test."""
+        return None
+
+    def as_truth(self, person: Any) -> dict[str, float]:
+        """The estimates as the values that `options` simulates from."""
+        self.refuse("values that can serve as a pilot; give a model and its parameters=")
+
+    def person_level(self) -> list[tuple[Moderator, np.ndarray]]:
+        """The predictors that have one value per person."""
+        return []
+
+    def whose(self, codes: np.ndarray) -> str:
+        """The start of a figure's caption."""
+        return f"Person {self.sample.people[codes[0]]}" if len(codes) == 1 < len(self.sample.people) else ""
+
+    def verify(self) -> None:
+        """Raises if the parts of a loaded fit do not belong together. The compiled code trusts them."""
+        self.sample.check_shapes()
+        self.glance()
+
+    # The rest is written once.
+
+    @property
+    def options(self) -> Any:
+        """The model as the user gave it."""
+        return getattr(self.model, "options", self.model)
+
+    @property
+    def overview_codes(self) -> Int[np.ndarray, " code"]:
+        """Whom a figure shows if nobody is named."""
+        return EVERYONE if self.shared else self.fitted
+
+    def refuse(self, what: str) -> NoReturn:
+        raise InputError(f"This fit of a {type(self.options).__name__} has no {what}.")
+
+    def require_estimates(self) -> None:
+        if not len(self.fitted):
+            raise InputError(f"The fit has no estimates. {self.glance()['message'].iloc[0]}")
+
+    def main_parameters(self, method: Method) -> Rows:
+        return self.parameters(method, everyone=self.shared)
+
+    def all_parameters(self, method: Method, standardised: bool = False) -> list[Rows]:
+        return [self.parameters(method, everyone, standardised) for everyone in (True, False)[not self.shared :]]
+
+    def study_method(self, level: float, ci: str) -> Method:
+        """Only fits that have calibrated intervals take a study's `ci`."""
+        return self.method(level=level, ci=ci if self.method().ci == "calibrated" else None)
+
+    def long_table(self, parts: Sequence[Rows]) -> pd.DataFrame:
+        return tables.long_table(self.sample.people, parts, self.label_columns)
+
+    def network_rows(self, network: Network, method: Method) -> list[Rows]:
+        """What holds for everyone, then each person's own."""
+        people = np.arange(len(self.sample.people))
+        codes, extrapolated = np.r_[EVERYONE[: self.shared], people], network.extrapolated
+        numbers = network.numbers(method, codes)
+        numbers["extrapolated"] = extrapolated.take(codes, mode="clip")[:, None].repeat(len(network.labels), 1)
+        rows, common = Rows(network.labels, codes, numbers), ~network.personal | network.personal.all()
+        return [
+            *(rows.of(one).where(common) for one in [EVERYONE] * self.shared),
+            rows.of(people).where(network.personal),
+        ]
+
+    def network_table(self, network: Network, intervals: Mapping[str, Any]) -> pd.DataFrame:
+        for message in network.ambiguous.values():
+            raise InputError(message)
+        return self.long_table(self.network_rows(network, self.method(**intervals))).drop(columns=["moderator", "p"])
+
+    def stated(self, level: float) -> Findings:
+        if (method := self.method(level=level)) not in self._stated:  # the summary, the table and the report share it
+            self._stated[method] = Findings(self.candidates(method), level)
+        return self._stated[method]
+
+    def overview(self, level: float) -> list[Block]:
+        return [*self.stated(level).section(), *self.problems(), Heading("Data"), Bullets(self.data_notes())]
+
+    def outcome_of(self, person: int) -> Failure:
+        """A person's own statuses and messages, or else those of everyone's fit."""
+        fits = self._outcomes
+        own = fits[fits["person"] == self.sample.people[person]]
+        own = own if len(own) else fits[fits["person"].isna()]
+        return Failure(" · ".join(own["status"].unique()), " ".join(own["message"].unique()).strip())
+
+    def announced(self) -> Self:
+        """Gives the one warning about all that failed."""
+        if len(failed := self.flagged()):
+            warn(summary.warning(failed, len(self.sample.people), self.shared), FitWarning)
+        return self
 
     @cached_property
-    def messages(self) -> np.ndarray:
-        messages = self.estimates.message.copy()
-        for person, shortage in self.calibrated.shortages().items():
-            messages[person] = f"{messages[person]} {shortage}".strip()
-        return messages
+    def _outcomes(self) -> pd.DataFrame:
+        return self.glance()
 
-    def require_calibrated(self) -> Calibrated:
-        if not self.calibrated.available:
-            raise InputError(TEXTBOOK)
-        return self.calibrated
-
-    def each_estimates(self) -> list[Estimates]:
-        return [imputation.estimates for imputation in self.imputations] or [self.estimates]
-
-    def stacked(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These rows' values and their textbook covariance, by imputation and person."""
-        values, root = (
-            np.stack([getattr(one, name)[:, rows] for one in self.each_estimates()]) for name in ("values", "root")
-        )
-        return values, root @ root.mT
-
-    def versions(self) -> list[Fitted]:
-        """The fit as the estimation layer takes it up again: once, or once for each imputation."""
-        series = self.sample.series
-        pairs = self.imputations or [Imputation(self.estimates, series)]
-        return [Fitted(self.model, own or series, estimates, self.pooled) for estimates, own in pairs]
-
-    def seeds(self, seed: int) -> np.ndarray:
-        return person_seeds(self.sample.people, seed)
-
-    def infer(self, quantities: Quantities | None, **intervals: Any) -> Numbers:
-        method = Method.of(intervals, self.default_ci)
-        method.check(bool(self.imputations), self.selection is not None, series=True)
-        if self.selection is not None or method.ci == "wald":  # after a selection, that has no errors
-            return infer(self, quantities, method._replace(ci="wald"))
-        if quantities is not None:
-            return self._inferred(quantities, method)
-        if method not in self._refitted:  # a table, a figure and a report then share one bootstrap
-            self._refitted[method] = self._inferred(None, method)
-        return dict(self._refitted[method])
-
-    def _inferred(self, quantities: Quantities | None, method: Method) -> Numbers:
-        if method.ci == "calibrated":
-            return self.require_calibrated().numbers(quantities, method.level)
-        return infer(self, quantities, method)
-
-    def parameters(self, standardised: bool, **intervals: Any) -> Numbers:
-        """The columns of `tidy`, as arrays."""
-        table, numbers = self.model.table, self.infer(None, **intervals)
-        if standardised:
-            matrix, offset = self.model.rescaling(*self.scenarios.standard_units())
-            for name in ("estimate", "se", "lower", "upper"):
-                numbers[name] = numbers[name] * matrix.diagonal(axis1=1, axis2=2) + offset * (name != "se")
-        if self.selection is not None:
-            numbers["selected"] = self.selection.selected[:, table.source] & (table.source >= 0)
-        return numbers
-
-    def long_table(
-        self, labels: Sequence[Label], numbers: dict[str, np.ndarray], personal: Bool[np.ndarray, " row"]
-    ) -> pd.DataFrame:
-        return tables.long_table(
-            self.sample.people, labels, numbers, ~personal & self.pooled, int(self.estimates.took_part.argmax())
-        )
-
-    def _quantities(self, kind: str, values: Values, intervals: dict[str, Any], steps: int = 0) -> pd.DataFrame:
-        covariates = self.scenarios.at(values)
-        quantities = self.model.quantities(kind, covariates, steps)
-        numbers = {name: column for name, column in self.infer(quantities, **intervals).items() if name != "p"}
-        numbers["extrapolated"] = np.broadcast_to(self.scenarios.extrapolated(covariates)[:, None], numbers["se"].shape)
-        personal = np.array([label.block in ("mean", "intercept") for label in quantities.labels])
-        return self.long_table(quantities.labels, numbers, personal).drop(columns="moderator")
+    @cached_property
+    def _stated(self) -> dict[Method, Findings]:
+        return {}
 
 
-def criteria(loglik: Any, n_params: Any, n_obs: Any) -> dict[str, Any]:
-    aic, bic = (price * n_params - 2 * loglik for price in (2, np.log(np.maximum(n_obs, 1))))
-    return {"loglik": loglik, "n_params": n_params, "n_obs": n_obs, "aic": aic, "bic": bic}
-
-
-def require_fit(fit: object) -> Fit:
-    if not isinstance(fit, Fit):
-        raise InputError(
-            f"Expected a fit that this applies to, such as that of a ModeratedVAR, not a {type(fit).__name__}."
-        )
+def require_fit(fit: object, offering: str = "tidy", wanted: str = "a fit, such as that of a ModeratedVAR") -> Any:
+    if not isinstance(fit, Fit) or not hasattr(fit, offering):
+        raise InputError(f"Expected {wanted}, not a {type(fit).__name__}.")
     return fit

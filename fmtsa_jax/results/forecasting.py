@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,13 @@ from fmtsa_jax.estimation.refitting import Copies, Fitted
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.estimation.systems import Systems
 from fmtsa_jax.results import tables
-
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.sample import Sample
 
 
-def forecast(fit: "Fit", steps: int, moderators: Mapping[str, Any], level: float) -> pd.DataFrame:
+def forecast(fit: Fitted, sample: Sample, steps: int, moderators: Mapping[str, Any], level: float) -> pd.DataFrame:
     require_count("steps", steps, 1, 10_000)
-    grid, estimates = fit.sample.observed.grid, fit.estimates
-    series = _extended(fit, steps, moderators)
+    grid, estimates = sample.observed.grid, fit.estimates
+    series = _extended(fit.series, sample, steps, moderators)
     moments = np.full((2, len(fit.model.variables), len(series), steps), np.nan)
 
     def work(copies: Copies) -> np.ndarray:
@@ -35,7 +33,7 @@ def forecast(fit: "Fit", steps: int, moderators: Mapping[str, Any], level: float
         slopes = systems.slopes(lambda values: systems.expected(values)[:, 0][..., future], own.values, own.root)
         return np.stack([mean, np.sqrt(sd**2 + (slopes**2).sum(0))])
 
-    for copies, part in Fitted(fit.model, series, estimates, False).map_copies(work, 1, "Forecasting", effort=4):
+    for copies, part in replace(fit, series=series).map_copies(work, 1, "Forecasting", effort=4):
         moments[:, :, copies.people] = part
     mean, sd = moments.reshape(2, len(fit.model.variables), -1)
     ahead = np.tile(np.arange(1, steps + 1), len(series))
@@ -47,9 +45,8 @@ def forecast(fit: "Fit", steps: int, moderators: Mapping[str, Any], level: float
     return tables.by_variable(keys, fit.model.variables, {"estimate": mean, "se": sd, **wald.limits(mean, sd, level)})
 
 
-def _extended(fit: "Fit", steps: int, moderators: Mapping[str, Any]) -> Series:
+def _extended(past: Series, sample: Sample, steps: int, moderators: Mapping[str, Any]) -> Series:
     """Each person's series with `steps` empty rows after it, in which mornings still break if they did before."""
-    sample, past = fit.sample, fit.versions()[0].series
     grid, people = sample.observed.grid, Ragged(past.people.counts + steps)
     ahead = people.positions() - people.spread(past.people.counts - 1)
     future, source = ahead > 0, people.spread(past.people.starts + past.people.counts - 1) + np.minimum(ahead, 0)

@@ -1,7 +1,6 @@
 """Joint tests of a moderator's effects, and adjustment for testing many."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,27 +10,30 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation import restrictions, rubin, wald
+from fmtsa_jax.results.calibrated import Calibrated
+from fmtsa_jax.results.tables import Rows
 
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
 
-
-def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.DataFrame:
+def joint_tests(calibrated: Calibrated, moderator: str | None, method: str | None) -> tuple[Rows, str]:
+    """Also returns the name of the method."""
+    fit = calibrated.fit
     if fit.selection is not None:
         raise InputError("Tests do not hold for effects that were selected on the same data. Confirm them on new data.")
-    require_choice("method", method := method or fit.default_ci, ("calibrated", "lr", "wald"))
+    require_choice(
+        "method", method := method or ("calibrated" if calibrated.available else "wald"), ("calibrated", "lr", "wald")
+    )
     if method == "lr" and fit.imputations:
         raise InputError(
             "Unknown moderators were imputed, which method='lr' cannot pool. Leave it out, or fit with fill='expected'."
         )
     name = moderator and fit.sample.moderator(moderator).name
-    chosen = [number for number, label in enumerate(fit.calibrated.sets) if name in (None, label.moderator)]
+    chosen = [number for number, label in enumerate(calibrated.sets) if name in (None, label.moderator)]
     if not chosen:
         raise InputError("The model has no free moderation effect to test.")
-    labels, sets = zip(*(list(fit.calibrated.sets.items())[number] for number in chosen), strict=True)
+    labels, sets = zip(*(list(calibrated.sets.items())[number] for number in chosen), strict=True)
     df = np.broadcast_to([len(rows) for rows in sets], (len(fit.sample.people), len(sets)))
     if method == "calibrated":
-        statistic, p = (column[:, chosen] for column in fit.require_calibrated().joint_tests())
+        statistic, p = (column[:, chosen] for column in calibrated.required().joint_tests())
         numbers = {"statistic": statistic, "df": df, "p": p}
     elif fit.imputations:
         n_obs = fit.estimates.n_obs[fit.estimates.took_part].sum() if fit.pooled else fit.estimates.n_obs
@@ -47,8 +49,7 @@ def joint_tests(fit: "Fit", moderator: str | None, method: str | None) -> pd.Dat
         else:
             statistic = np.stack([wald.statistic(*fit.stacked(rows))[0] for rows in sets], 1)
         numbers = {"statistic": statistic, "df": df, "p": special.chdtrc(df, statistic)}
-    table = fit.long_table(labels, numbers, personal=np.zeros(len(sets), bool))
-    return table.assign(method=method)[["person", "moderator", "block", "method", *numbers]]
+    return Rows(labels, np.arange(len(df)), numbers), method
 
 
 @checked

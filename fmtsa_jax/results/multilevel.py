@@ -1,30 +1,32 @@
 """What the fits of all multilevel models share: a population, and shrunken estimates for each person."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import FitWarning, InputError, listing, warn
+from fmtsa_jax.data.diary import Diary
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.errors import FitWarning, warn
 from fmtsa_jax.estimation import parallel
-from fmtsa_jax.estimation.model import BOUNDARY, CONVERGED, Failure
-from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.results import summary, tables
-from fmtsa_jax.results.fit import Values, criteria
-from fmtsa_jax.results.inference import Method
+from fmtsa_jax.estimation.labels import Label, Role
+from fmtsa_jax.estimation.statuses import BOUNDARY, CONVERGED, Failure
+from fmtsa_jax.results import summary, tables, withholding
+from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.networks import Network, between_people, summarised
+from fmtsa_jax.results.page import Page, Part, Pictures, Table
 from fmtsa_jax.results.sample import Sample, Spread
-from fmtsa_jax.results.scenarios import Scenarios
-from fmtsa_jax.text import Block, Heading, Summary, count, number, p_value
+from fmtsa_jax.results.scenarios import Covariates, Scenarios, Values
+from fmtsa_jax.results.tables import COLUMNS, EVERYONE, Numbers, Rows, criteria
+from fmtsa_jax.text import Block, Bullets, Heading, count, number
 
-Numbers = dict[str, np.ndarray]
-COLUMNS = ("estimate", "se", "lower", "upper", "p")
 _CELLS = 2**22
 _MOST_SHOWN = 60
 _MOST_PEOPLE_SHOWN = 5
@@ -35,23 +37,6 @@ _LEGEND = (
     "correlations: of what the past leaves unexplained, and of people's means. The last column is how much people "
     "differ."
 )
-
-
-class MultilevelModel(Protocol):
-    @property
-    def description(self) -> str: ...
-
-    @property
-    def scale_name(self) -> str: ...
-
-    @property
-    def nodes(self) -> Mapping[str, int]: ...
-
-    @property
-    def population_labels(self) -> Sequence[Label]: ...
-
-    @property
-    def person_labels(self) -> Sequence[Label]: ...
 
 
 class Outcome(NamedTuple):
@@ -73,24 +58,16 @@ class Outcome(NamedTuple):
 
 @checked
 @dataclass(frozen=True, eq=False, repr=False)
-class MultilevelFit(ABC):
+class MultilevelFit(Fit):
     """Rows about the population have no person. Those who were left out have missing numbers; `glance` says why."""
 
-    model: MultilevelModel
+    model: Any
     sample: Sample
     outcome: Outcome
     left_out: Mapping[int, Failure]
     moderator_spread: Spread
     estimates: Any
-
-    def tidy(self, *, standardised: bool = False, **intervals: Any) -> pd.DataFrame:
-        """The population's parameters, then each person's own. `standardised` gives `at(standardised=True)`."""
-        if standardised:
-            return self._derived(None, True, intervals)
-        level = self.method(intervals).level
-        labels = self.model.person_labels
-        own = self.person_numbers(level) if self.estimates else dict.fromkeys(COLUMNS, np.zeros((0, len(labels))))
-        return self._table(self.model.population_labels, self.population(level), labels, own)
+    shared = True
 
     def glance(self) -> pd.DataFrame:
         """A row for the population, and one for each person who was left out."""
@@ -100,13 +77,6 @@ class MultilevelFit(ABC):
         table = pd.DataFrame([first, *(failure._asdict() for failure in self.left_out.values())])
         table.insert(0, "person", tables.person_column(self.sample.people, codes))
         return table
-
-    def at(self, values: Values = None, *, standardised: bool = False, **intervals: Any) -> pd.DataFrame:
-        """The typical person's network, then everyone's own, at these moderator values. Intervals come from draws.
-
-        `standardised` gives effects in each person's own SDs, and for the population their average over people.
-        """
-        return self._derived(values, standardised, intervals).drop(columns=["moderator", "p"])
 
     def score(self, diary: Diary) -> Self:
         """The same population with the people of `diary`, whose estimates it shrinks. Nothing is refitted."""
@@ -124,16 +94,7 @@ class MultilevelFit(ABC):
                 "population's answers, so their estimates may mean nothing. Check that it is on the same scale.",
                 FitWarning,
             )
-        return found.announced(population=False)
-
-    def summary(self, **intervals: Any) -> Summary:
-        return Summary.of([self.model.description, self.headline, *self.sections(self.method(intervals).level)])
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.model.description} {self.headline}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return found.announced()
 
     # What follows serves the layers above.
 
@@ -173,143 +134,157 @@ class MultilevelFit(ABC):
 
     @property
     def headline(self) -> str:
-        outcome, fit = self.outcome, self.glance().iloc[0]
-        size = f"{count(outcome.people, 'person', 'people')}, {count(outcome.n_obs, 'occasion')}"
-        numbers = f"; -2 log L {-2 * fit['loglik']:.2f}, AIC {fit['aic']:.2f}, BIC {fit['bic']:.2f}"
+        outcome, ending = self.outcome, summary.likelihood(self.glance().iloc[0])
         if outcome.diagnostics:
-            numbers = "; R-hat up to {rhat:.3f}, effective draws from {ess:,.0f}, {divergences} divergences"
-            numbers = numbers.format(**outcome.diagnostics)
+            words = "{}; R-hat up to {rhat:.3f}, effective draws from {ess:,.0f}, {divergences} divergences."
+            ending = words.format(outcome.status, **outcome.diagnostics)
         scored = f"{count(len(self.fitted), 'person', 'people')} scored under a population of " * outcome.scored
-        return f"{scored}{size}: {outcome.status}{numbers * bool(self.estimates)}."
+        return f"{scored}{count(outcome.people, 'person', 'people')}, {count(outcome.n_obs, 'occasion')}: {ending}"
 
-    def covariates(self, values: Values, standardised: bool) -> Float[np.ndarray, " term"]:
-        """What `network_draws` takes for these values."""
-        return self.scenarios.at(values)[:, 0]
+    def parameters(self, method: Method, everyone: bool, standardised: bool = False) -> Rows:
+        if standardised:
+            return self.all_parameters(method, True)[not everyone]
+        labels = self.model.labels if everyone else self.model.person_labels
+        codes = EVERYONE if everyone else np.arange(len(self.sample.people))
+        numbers = {name: np.full((len(codes), len(labels)), np.nan) for name in COLUMNS}
+        if self.estimates:
+            for name, values in (self.population_numbers if everyone else self.person_numbers)(method.level).items():
+                numbers[name][0 if everyone else self.fitted] = values
+        return Rows(labels, codes, numbers)
 
-    def method(self, intervals: dict[str, Any]) -> Method:
-        if str(intervals.get("ci")) not in ("None", "wald"):
-            raise InputError("A multilevel fit has one kind of interval, so leave out ci=.")
-        (method := Method.of(intervals)).check(imputed=False, selected=False)
-        return method
+    def all_parameters(self, method: Method, standardised: bool = False) -> list[Rows]:
+        if standardised:
+            return self.network_rows(self.network(self.scenario(None), True), method)
+        return super().all_parameters(method)
 
-    def population(self, level: float) -> Numbers:
-        blank = dict.fromkeys(COLUMNS, np.full(len(self.model.population_labels), np.nan))
-        return self.population_numbers(level) if self.estimates else blank
+    def scenario(self, values: Values) -> Covariates:
+        return self.scenarios.at(values)
 
-    def require_estimates(self) -> None:
-        if not self.estimates:
-            raise InputError(f"The fit has no estimates. {self.outcome.message}")
+    def typical_scenarios(self, moderator: Moderator | None, people: np.ndarray) -> dict[str, Any]:
+        return self.scenarios.typical(moderator)
 
-    def all_draws(self, covariates: np.ndarray, standardised: bool, draws: int, seed: int) -> Iterator[np.ndarray]:
-        """`network_draws` of the fitted people, a part at a time, and last of the population.
-
-        Its standardised effects are the average over the people it was fitted to, which a scored fit no longer has.
-        """
-        sizes = np.full(len(self.fitted), draws * len(self.network_labels(False)))
-        total, usable = 0.0, 0
-        for _, part in parallel.map_chunks(
-            lambda who: self.network_draws(who, covariates, standardised, draws, seed),
-            parallel.split(sizes, _CELLS, len(sizes)),
-        ):
-            total, usable = total + np.nansum(part, 2, keepdims=True), usable + np.isfinite(part).sum(2, keepdims=True)
-            yield part
-        yield (
-            total / np.where(usable * (not self.outcome.scored), usable, np.nan)
-            if standardised
-            else self.network_draws(None, covariates, False, draws, seed)
-        )
-
-    def announced(self, population: bool = True) -> Self:
-        """Gives the one warning about all that failed."""
-        outcome, problems = self.outcome, []
-        if population and outcome.status != CONVERGED and (outcome.doubtful or outcome.status != BOUNDARY):
-            problems.append(f"The fit ended with status {outcome.status!r}. {outcome.message}")
-        if self.left_out:
-            people = self.sample.people[list(self.left_out)]
-            problems.append(
-                f"{len(people):,} of {len(self.sample.people):,} people were left out ({listing(people)}); "
-                f"fit.glance() has each reason. Person {people[0]}: {next(iter(self.left_out.values())).message}"
-            )
-        if problems:
-            warn(" ".join(problems), FitWarning)
-        return self
-
-    def sections(self, level: float) -> list[Block]:
-        blocks: list[Block] = [Heading("Data"), *self.sample.notes]
-        if problems := list(summary.failures(self.glance(), "Population")):
-            blocks += [Heading("Problems" if self.outcome.doubtful or self.left_out else "Notes"), *problems]
-        if not self.estimates:
-            return blocks
-        if self.outcome.scored:
-            own, names = self.person_numbers(level), [label.name for label in self.model.person_labels]
-            cells = np.vectorize(lambda *row: "{} [{}, {}]".format(*map(number, row)))(
-                *(own[name][:_MOST_PEOPLE_SHOWN].T for name in ("estimate", "lower", "upper"))
-            )
-            first = pd.DataFrame(cells, names, self.sample.people[self.fitted[:_MOST_PEOPLE_SHOWN]].map(str))
-            blocks += [
-                Heading(
-                    "Scored people" + f", the first {_MOST_PEOPLE_SHOWN}" * (len(self.fitted) > _MOST_PEOPLE_SHOWN)
-                ),
-                first,
-            ]
-        labels = self.model.population_labels
-        table = pd.DataFrame(self.population(level), [label.name for label in labels])
-        between = table["estimate"].reindex([label._replace(block=f"sd_{label.block}").name for label in labels])
-        shown = table.loc[:, :"upper"].map(number).rename(columns={"lower": f"{level:.0%} lower"})
-        shown = shown.assign(p=table["p"].map(p_value), SD=between.map(number).to_numpy())
-        hidden = ("sd_", "person_mean", "residual_slope", *["between_correlation"] * (len(labels) > _MOST_SHOWN))
-        rows = np.array([not label.block.startswith(hidden) for label in labels])
-        blocks += [
-            Heading("Population"),
-            _LEGEND
-            + " Rows hold at moderators and predictors of 0, or at their first level."
-            * any(label.moderator for label in labels),
-        ]
-        if rows.sum() > _MOST_SHOWN:
-            rows &= (table["p"] < 1 - level).to_numpy()
-            blocks.append(f"Only rows with p < {1 - level:.2g} are shown; fit.tidy() and estimates.csv have all.")
-        return [*blocks, shown[rows]]
-
-    def _derived(self, values: Values, standardised: bool, intervals: dict[str, Any]) -> pd.DataFrame:
+    def network(self, scenario: Covariates, standardised: bool = False) -> Network:
+        """Its intervals come from draws. The population's standardised effects are the average over its people."""
         self.require_estimates()
-        _, level, draws, seed = self.method(intervals)
-        covariates, labels = self.covariates(values, standardised), self.network_labels(standardised)
-        *people, typical = (
-            summarised(part[:, 0].T, part[:, 1:].transpose(1, 2, 0), level)
-            for part in self.all_draws(covariates, standardised, draws, seed)
+        if not self.model.nodes:
+            self.refuse("network")
+        labels, drawn = self.network_labels(standardised), partial(self._drawn, scenario[:, 0], standardised)
+
+        def numbers(method: Method, codes: np.ndarray) -> Numbers:
+            found = {name: np.full((len(codes), len(labels)), np.nan) for name in COLUMNS}
+            for own, part in drawn(codes[(codes < 0) | np.isin(codes, self.fitted)], method.draws, method.seed):
+                for name, values in summarised(part[:, 0].T, part[:, 1:].transpose(1, 2, 0), method.level).items():
+                    found[name][np.searchsorted(codes, own)] = values
+            return found
+
+        def draw(codes: np.ndarray, count: int, seed: int) -> np.ndarray:
+            return np.concatenate([part for _, part in drawn(codes, count, seed)], 2)
+
+        codes = self.fitted if standardised and self.outcome.scored else np.append(-1, self.fitted)
+        extrapolated = self.scenarios.extrapolated(scenario[: len(self.moderator_spread.mean)])
+        return Network(
+            labels,
+            codes,
+            numbers,
+            draw,
+            np.ones(len(labels), bool),
+            "contemporaneous",
+            extrapolated,
+            self._node_sd(),
+            scored=self.outcome.scored,
         )
-        own = {name: np.concatenate([typical[name][:0], *(part[name] for part in people)]) for name in COLUMNS}
-        table = self._table(labels, {name: column[0] for name, column in typical.items()}, labels, own)
-        return table.assign(
-            extrapolated=self.scenarios.extrapolated(covariates[: len(self.moderator_spread.mean), None])[0]
+
+    def between(self, scenario: Covariates) -> Network:
+        rows = self.main_parameters(self.method())
+        numbers = rows.where([label.block == "between_partial" for label in rows.labels]).numbers
+        return between_people(list(self.model.nodes), numbers["estimate"][0], numbers["se"][0])
+
+    def problems(self) -> list[Block]:
+        found = Bullets(summary.failures(self.glance()))
+        return [Heading("Problems" if self.outcome.doubtful or self.left_out else "Notes"), found] * bool(found)
+
+    def flagged(self) -> pd.DataFrame:
+        fits, outcome = super().flagged(), self.outcome
+        routine = outcome.scored or (outcome.status == BOUNDARY and not outcome.doubtful)
+        return fits[fits["person"].notna()] if routine else fits
+
+    def sections(self, method: Method) -> list[Block]:
+        blocks: list[Block] = []
+        if self.outcome.scored:
+            labels, codes, own = self.parameters(method, everyone=False).of(self.fitted[:_MOST_PEOPLE_SHOWN])
+            cells = np.vectorize(lambda *row: "{} [{}, {}]".format(*map(number, row)))
+            table = cells(*(own[name].T for name in ("estimate", "lower", "upper")))
+            blocks.append(Heading("Scored people" + f", the first {len(codes)}" * (len(self.fitted) > len(codes))))
+            blocks.append(pd.DataFrame(table, [label.name for label in labels], self.sample.people[codes].map(str)))
+        rows = self.main_parameters(method)
+        table, labels = summary.estimates(rows, method.level), rows.labels
+        table = table.assign(
+            SD=table["estimate"].reindex([label.sd.name for label in labels], fill_value="-").to_numpy()
         )
+        hidden = ("person_mean", "residual_slope", *["between_correlation"] * (len(labels) > _MOST_SHOWN))
+        shown = np.array([label.role is not Role.SD and label.block not in hidden for label in labels])
+        at_zero = " Rows hold at moderators and predictors of 0, or at their first level."
+        blocks += [Heading("Population"), _LEGEND + at_zero * any(label.moderator for label in labels)]
+        if shown.sum() > _MOST_SHOWN:
+            shown &= rows.numbers["p"][0] < 1 - method.level
+            blocks.append(
+                f"Only rows with p < {1 - method.level:.2g} are shown; fit.tidy() and estimates.csv have all."
+            )
+        return [*blocks, table[shown]]
 
-    def _table(
-        self, labels: Sequence[Label], population: Numbers, own_labels: Sequence[Label], own: Numbers
-    ) -> pd.DataFrame:
-        numbers = {name: np.full((len(self.sample.people), len(labels) + len(own_labels)), np.nan) for name in COLUMNS}
-        for name, column in numbers.items():
-            column[0, : len(labels)], column[self.fitted, len(labels) :] = population[name], own[name]
-        shared = np.arange(len(labels) + len(own_labels)) < len(labels)
-        return tables.long_table(self.sample.people, [*labels, *own_labels], numbers, shared, 0)
+    def page(self, method: Method) -> Page:
+        if not self.estimates:
+            return Page("Multilevel networks", [], self.methods())
+        own, has_network = self.parameters(method, everyone=False), bool(self.model.nodes)
 
+        def section(person: int) -> tuple[str, list[Part]]:
+            table = Table.of(summary.estimates(own.of([person]), method.level), "Shrunken estimates")
+            parts: list[Part] = [*[Pictures(person)] * has_network, table]
+            return f"{self.sample.overview.attendance['answered'].iloc[person]:,} answers", parts * (
+                person in self.fitted
+            )
 
-def summarised(
-    estimate: np.ndarray, draws: Float[np.ndarray, "draw ..."], level: float, constants: bool = False
-) -> Numbers:
-    """Quantile intervals, and twice the smaller tail as p. Draws at which a quantity does not exist are left out.
+        networks: list[Part] = [Heading("Networks"), Pictures()]
+        return Page("Multilevel networks", [*networks * has_network, *self.sections(method)], self.methods(), section)
 
-    An interval of no width is missing, as that of a fixed parameter is, unless `constants` are to keep theirs.
-    """
-    ordered, usable = np.sort(draws, 0), np.isfinite(draws).sum(0)
-    size = np.where(usable > len(draws) / 2, usable, np.nan)
-    lower, upper = (
-        np.take_along_axis(ordered, np.rint(share * (usable - 1)).astype(int)[None], 0)[0]
-        for share in ((1 - level) / 2, (1 + level) / 2)
-    )
-    se = np.sqrt(np.nansum((draws - np.nansum(draws, 0) / size) ** 2, 0) / size)
-    tail = np.minimum(1, 2 * (1 + np.minimum((draws > 0).sum(0), (draws < 0).sum(0))) / (1 + size))
-    varies = np.isfinite(size) & ((upper > lower) | constants)
-    return {"estimate": estimate} | dict(
-        zip(COLUMNS[1:], np.where(varies, [se, lower, upper, tail], np.nan), strict=True)
-    )
+    def whose(self, codes: np.ndarray) -> str:
+        return "The population" if codes[0] < 0 else f"Person {self.sample.people[codes[0]]}, shrunken"
+
+    def without_data(self) -> Self:
+        spread = withholding.spread(self.sample, self.moderator_spread)
+        return replace(self, sample=withholding.sample(self.sample, None), moderator_spread=spread)
+
+    def verify(self) -> None:
+        super().verify()
+        if self.estimates is None and self.outcome.status in (CONVERGED, BOUNDARY):
+            raise ValueError("it lacks its estimates")
+        self.tidy()  # fails if the arrays do not fit together
+
+    def _node_sd(self) -> Float[np.ndarray, "node 1"]:
+        """Within people, on the scale of the estimates."""
+        sd = np.sqrt((self.sample.overview.answers.sd[:, self.fitted] ** 2).mean(1, keepdims=True))
+        sd = sd / self.answer_units[1] if self.scale_name != "raw" else sd
+        return np.where(sd > 0, sd, 1)[list(self.model.nodes.values())]
+
+    def _drawn(
+        self, covariates: np.ndarray, standardised: bool, codes: np.ndarray, count: int, seed: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some of the `codes` at a time with their draws, the population last."""
+        average = standardised and codes[0] < 0
+        who = np.arange(len(self.fitted)) if average else np.searchsorted(self.fitted, codes[codes >= 0])
+        sizes, total, usable = np.full(len(who), (1 + count) * len(self.network_labels(False))), 0.0, 0
+        for own, part in parallel.map_chunks(
+            lambda own: self.network_draws(own, covariates, standardised, count, seed),
+            [who[part] for part in parallel.split(sizes, _CELLS, len(sizes))],
+        ):
+            if average:
+                total, usable = (
+                    total + np.nansum(part, 2, keepdims=True),
+                    usable + np.isfinite(part).sum(2, keepdims=True),
+                )
+            wanted = np.isin(self.fitted[own], codes)
+            yield self.fitted[own][wanted], part if wanted.all() else part[..., wanted]
+        if average:  # a scored fit no longer has the people of its population
+            yield EVERYONE, total / np.where(usable * (not self.outcome.scored), usable, np.nan)
+        elif codes[0] < 0:
+            yield EVERYONE, self.network_draws(None, covariates, False, count, seed)

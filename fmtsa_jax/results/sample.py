@@ -14,7 +14,7 @@ from fmtsa_jax.data import Diary, columns, filling
 from fmtsa_jax.data.description import item_notes, people_table
 from fmtsa_jax.data.grid import Grid
 from fmtsa_jax.data.moderators import Encoded, Moderator
-from fmtsa_jax.errors import InputError
+from fmtsa_jax.errors import InputError, require_shapes
 from fmtsa_jax.estimation.imputation import Gaps
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.text import Dominated, count
@@ -103,6 +103,16 @@ class Sample:
     @property
     def has_data(self) -> bool:
         return isinstance(self.source, Observed)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.overview.fingerprint
+
+    def check_shapes(self, *others: Series | None) -> None:
+        terms = sum(len(one.terms) for one in self.moderators)
+        for series in filter(None, [self.series, *others] if self.has_data else ()):
+            series.check_shapes(len(self.variables), terms, self.observed.grid.lengths.sum())
+            require_shapes([(series.people.counts, self.people.shape)])
 
     @property
     def observed(self) -> Observed:

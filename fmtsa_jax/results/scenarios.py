@@ -11,6 +11,7 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.results.sample import Sample, Spread
 from fmtsa_jax.text import number
 
+Values = Mapping[str, Any] | None
 Covariates = Float[np.ndarray, "term person"]
 
 
@@ -32,7 +33,7 @@ class Scenarios:
             self.spread = Spread(*(field.repeat(len(used), 1) for field in sample.pooled_spread(weights)))
             self.answer_sd = np.sqrt(self.answer_sd**2 @ weights / weights.sum())[:, None].repeat(len(used), 1)
 
-    def at(self, values: Mapping[str, Any] | None) -> Covariates:
+    def at(self, values: Values) -> Covariates:
         """Moderators that `values` leaves out stand at their mean."""
         if not isinstance(values, Mapping | None):
             raise InputError("Give the moderators' values as a dict, such as {'alone': 1}.")

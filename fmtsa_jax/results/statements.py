@@ -1,22 +1,17 @@
 """One effect in plain words. A moderator is never said to cause anything."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from fmtsa_jax.estimation.parameters import Label
-
-if TYPE_CHECKING:
-    from fmtsa_jax.results.fit import Fit
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.estimation.labels import Label, Role
 
 
-def of(fit: "Fit", row: int, rises: bool) -> str:
-    label = fit.model.table.labels[row]
-    if row not in fit.model.slopes:
-        average = ", on average over the moderators" if fit.model.terms else ""
-        height = "higher" if rises else "lower"
-        return f"Higher {label.predictor} predicts {height} {label.outcome} {_later(label)}{average}"
-    term = str(fit.model.slopes[row].moderator)
-    moderator = next(one for one in fit.sample.moderators if term in one.terms)
-    if label.outcome is None:
+def of(label: Label, term: str | None, rises: bool, codings: Sequence[Moderator], qualifier: str) -> str:
+    if term is None:
+        where = label.name.removeprefix(label._replace(wave=None, group=None).name)
+        return f"Higher {label.predictor} predicts {'higher' if rises else 'lower'} {label.outcome}{_later(label)}{where}{qualifier}"
+    moderator = next((one for one in codings if term in one.terms), None)
+    if label.outcome is None or moderator is None:
         return f"The parameter {label.name}, through which {term} acts, is {'above' if rises else 'below'} zero"
     if moderator.kind == "continuous":
         return f"Higher {moderator.name} is associated with {_change(label, rises)}"
@@ -28,16 +23,19 @@ def of(fit: "Fit", row: int, rises: bool) -> str:
 def _change(label: Label, rises: bool) -> str:
     to, of = label.outcome, label.predictor
     height, direction = ("a higher", "a more positive") if rises else ("a lower", "a more negative")
-    if label.block == "lag" and to == of:
-        return f"{height} carry-over of {to} to itself {_later(label)}"
-    if label.block == "lag":
-        return f"{direction} relation between {of} and {to} {_later(label)}"
-    if not label.block.startswith("innovation"):
+    if label.role is Role.EFFECT and to == of:
+        return f"{height} carry-over of {to} to itself{_later(label)}"
+    if label.role is Role.EFFECT:
+        return f"{direction} relation between {of} and {to}{_later(label)}"
+    if not label.role.is_symmetric:
         return f"{height} {label.block} of {to}"
-    if to == of:
+    if of in (to, None):
         return f"{'larger' if rises else 'smaller'} unpredicted fluctuations in {to}"
     return f"{direction} relation between the unpredicted parts of {of} and {to}"
 
 
 def _later(label: Label) -> str:
-    return "at the next occasion" if label.lag == 1 else f"{label.lag} occasions later"
+    unit = "wave" if label.wave else "occasion"
+    return {None: " at the same occasion", 0: "", 1: f" at the next {unit}"}.get(
+        label.lag, f" {label.lag} occasions later"
+    )

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import zipfile
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -11,28 +13,16 @@ from typing import Any
 
 import numpy as np
 
+import fmtsa_jax.models  # noqa: F401 (registers the families that a file can name)
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_path
-from fmtsa_jax.models import (
-    DSEM,
-    RICLPM,
-    CausalFit,
-    CausalModel,
-    DSEMFit,
-    DynamicFactor,
-    LaggedMLM,
-    ModeratedVAR,
-    MultilevelVAR,
-    StateSpaceModel,
-)
-from fmtsa_jax.networks import OutcomeFit
-from fmtsa_jax.results import Fit, PanelFit
-from fmtsa_jax.results.fit import require_fit
-from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.storage import causal, format_1, multilevel, networks, outcomes, panels, samples, withholding
+from fmtsa_jax.networks.outcome.fit import OutcomeFit
+from fmtsa_jax.results.fit import Fit, require_fit
+from fmtsa_jax.storage.migrations import from_format_2
+from fmtsa_jax.storage.records import Arrays, Reader, Writer
 from fmtsa_jax.writing import replacing, require_writable
 
-FORMAT, VERSION = "fmtsa_jax fit", 2
+FORMAT, VERSION = "fmtsa_jax fit", 3
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
 _DAMAGE = (
@@ -46,13 +36,12 @@ _DAMAGE = (
     TypeError,
     RuntimeError,
     MemoryError,
+    AssertionError,
 )
-# A file can name only these models.
-_MODELS = {
-    model.__name__: model
-    for model in (ModeratedVAR, DynamicFactor, CausalModel, RICLPM, LaggedMLM, DSEM, MultilevelVAR)
-}
-AnyFit = Fit | CausalFit | PanelFit | MultilevelFit | OutcomeFit
+_VALUES = re.compile(r"is always \S+(?=,)|is at its (?:floor|ceiling) \(\S+\)|has the value \S+")
+_SHIFTS = re.compile(r"(?:raises|lowers)(?= the population's mean)")
+_TEXTS = ("notes", "message", "left_out")
+AnyFit = Fit | OutcomeFit
 
 
 @checked
@@ -64,12 +53,14 @@ def save(fit: AnyFit, path: str | os.PathLike[str], *, data: bool = True) -> Pat
     """
     target = require_path("path", path)
     check_target(target)
-    manifest, arrays = _take_apart(fit, data)
-    manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), **manifest}
-    manifest = (manifest if data else withholding.messages(manifest)) | {"arrays": list(arrays)}
+    if not isinstance(fit, AnyFit):
+        require_fit(fit)
+    writer, saved = Writer(), fit if data else fit.without_data()
+    manifest = {"format": FORMAT, "version": VERSION, "written_by": version("fmtsa_jax"), "parameters": _names(fit)}
+    manifest["fit"] = writer.plain(saved) if data else _without_quoted_values(writer.plain(saved))
     with replacing(target) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, default=lambda value: np.asarray(value).tolist()))
-        for name, array in arrays.items():
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+        for name, array in writer.arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
     return target
@@ -85,7 +76,7 @@ def check_target(path: Path) -> None:
         raise InputError(f"{path} exists and is not a saved fit, so it was left alone. Choose another name.")
 
 
-def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) -> AnyFit:
+def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
     """A file holds no code, so the fit of a `StateSpaceModel` needs that `model` again."""
     if not (path := require_path("path", path)).is_file():
         raise InputError(f"There is no file {path}.")
@@ -100,15 +91,11 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
                 raise InputError(
                     f"{path} was written by a newer fmtsa_jax ({manifest['written_by']}). Upgrade to open it."
                 )
-            arrays = samples.Arrays()
+            arrays = {}
             for name in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-        if lacking := set(manifest["arrays"] if manifest["version"] > 1 else format_1.members(manifest, arrays)) - set(
-            arrays
-        ):
-            raise ValueError(f"it lacks {min(lacking)}.npy")
-        return _put_together(manifest, arrays, model)
+        return _put_together(manifest if manifest["version"] > 2 else from_format_2(manifest, arrays), arrays, model)
     except InputError:
         raise
     except _DAMAGE as error:
@@ -117,49 +104,31 @@ def load(path: str | os.PathLike[str], *, model: StateSpaceModel | None = None) 
         ) from error
 
 
-def _take_apart(fit: AnyFit, with_data: bool) -> tuple[dict[str, Any], samples.Arrays]:
-    if isinstance(fit, OutcomeFit):
-        manifest, arrays = _take_apart(fit.network, with_data) if fit.network else ({}, samples.Arrays())
-        return manifest | outcomes.take_apart(fit, arrays, with_data), arrays
-    if isinstance(fit, PanelFit):
-        return panels.take_apart(fit, with_data)
-    sample = fit.sample if isinstance(fit, CausalFit | MultilevelFit) else require_fit(fit).sample
-    if not with_data and isinstance(fit, DSEMFit):
-        sample = (fit := withholding.predictors(fit)).sample
-    if not with_data:
-        sample = withholding.sample(sample, fit.weights if isinstance(fit, Fit) else None)
-    manifest, arrays = samples.take_apart(sample, with_data := with_data and sample.has_data)
-    if isinstance(fit, MultilevelFit):
-        return manifest | multilevel.take_apart(fit, arrays, with_data), arrays
-    if isinstance(fit, CausalFit):
-        return manifest | causal.take_apart(fit, arrays, with_data), arrays
-    return manifest | networks.take_apart(fit, arrays, with_data), arrays
-
-
-def _put_together(manifest: dict[str, Any], arrays: samples.Arrays, given: StateSpaceModel | None) -> AnyFit:
-    if prediction := manifest.pop("prediction", None):
-        return outcomes.put_together(
-            prediction, arrays, _put_together(manifest, arrays, given) if "model" in manifest else None
-        )
-    name, options = manifest["model"]["name"], manifest["model"]["options"]
-    if (name == "StateSpaceModel") != isinstance(given, StateSpaceModel):
-        raise InputError(
-            f"This is the fit of a {name}. Pass fm.load(path, model=...) exactly when that is your own StateSpaceModel."
-        )
-    model = given or _MODELS[name](**options)
-    if isinstance(model, RICLPM | LaggedMLM):
-        return panels.put_together(manifest, arrays, model)
-    sample = samples.put_together(manifest, arrays)
-    if isinstance(model, DSEM | MultilevelVAR):
-        return multilevel.put_together(manifest, arrays, sample, model)
-    if isinstance(model, CausalModel):
-        return causal.put_together(manifest, arrays, sample, model)
-    if given is not None and [*given.variables, *given.moderators] != [
-        *sample.variables,
-        *(one.name for one in sample.moderators),
-    ]:
-        raise InputError("The fit was made with other variables or moderators than this model has.")
-    fit = networks.put_together(manifest, arrays, sample, model)
-    if given is not None and sample.has_data and not fit.versions()[0].reproduces():
-        raise InputError("This model does not give the saved likelihood, so it is not the one that was fitted.")
+def _put_together(manifest: Mapping[str, Any], arrays: Arrays, given: Any) -> AnyFit:
+    reader = Reader(arrays, getattr(given, "within", given))
+    fit = reader.built(AnyFit, manifest["fit"])
+    if given is not None and not reader.used_given:
+        raise InputError("This fit holds its model, so leave out model=. That is only for your own StateSpaceModel.")
+    if manifest.get("parameters", _names(fit)) != _names(fit):
+        if given is not None:
+            raise InputError("The fit was made with other parameters than this model has.")
+        raise ValueError("its parameters are not those of its model")
+    if given is not None and isinstance(fit, Fit):
+        saved = [*fit.sample.variables, *(one.name for one in fit.sample.moderators)]
+        if [*reader.given.variables, *reader.given.moderators] != saved:
+            raise InputError("The fit was made with other variables or moderators than this model has.")
+    fit.verify()
     return fit
+
+
+def _names(fit: AnyFit) -> list[str]:
+    return [label.name for label in fit.model.labels] if isinstance(fit, Fit) else list(fit.names)
+
+
+def _without_quoted_values(plain: Any, quoting: bool = False) -> Any:
+    """The notes and messages of a manifest quote the value of an item that hardly varies."""
+    if isinstance(plain, dict):
+        return {key: _without_quoted_values(part, quoting or key in _TEXTS) for key, part in plain.items()}
+    if isinstance(plain, list | tuple):
+        return [_without_quoted_values(part, quoting) for part in plain]
+    return _SHIFTS.sub("shifts", _VALUES.sub("has one value", plain)) if quoting and isinstance(plain, str) else plain

@@ -106,7 +106,11 @@ def _spelled(value: Any, inside: tuple[int, ...]) -> Iterator[str]:
     elif isinstance(value, partial):
         parts = value.func, value.args, value.keywords
     elif dataclasses.is_dataclass(value):
-        parts = type(value), {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        given = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        parts = (
+            type(value),
+            {field.name: one for field, one in given if "added" not in field.metadata or one != field.default},
+        )
     else:
         parts = (type(value), *[vars(value)] * (callable(value) and hasattr(value, "__dict__")))
     for part in parts:

@@ -1,4 +1,4 @@
-"""A pilot fit as the truth and the design of a larger study."""
+"""A pilot fit as the design of a larger study."""
 
 from typing import Any
 
@@ -7,44 +7,22 @@ import numpy as np
 from fmtsa_jax.data import filling
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.series import Ragged
-from fmtsa_jax.models import RICLPM, DSEMFit, MultilevelVARFit
-from fmtsa_jax.models.multilevel.mlvar import generating
-from fmtsa_jax.results import Fit, PanelFit, tables
+from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.studies.design import Design
 
 
-def model_and_truth(fit: Any, person: Any) -> tuple[Any, dict[str, float]]:
-    """Separate fits give one person's values, or else the medians over people."""
-    if isinstance(fit, MultilevelVARFit | DSEMFit):
-        fit.require_estimates()
-        if isinstance(fit, MultilevelVARFit):
-            return fit.model, generating.from_table(fit.model, fit.tidy())
-        return fit.model.options, tables.named_estimates(fit.tidy())
-    if not isinstance(fit, Fit) and not (
-        isinstance(fit, PanelFit) and isinstance(getattr(fit.model, "options", None), RICLPM)
-    ):
-        raise InputError(f"A {type(fit).__name__} cannot serve as a pilot. Give a model and its parameters=.")
-    people = fit.estimates.fitted if person is None or isinstance(fit, PanelFit) else fit.sample.indices([person])
-    if not len(people) or np.isnan(fit.estimates.loglik[people]).any():
-        raise InputError("The pilot has no estimates. fit.glance() says why.")
-    table, values, bound = fit.model.table, np.median(fit.estimates.values[people], 0), fit.model
-    return bound.options, {table.labels[row].name: float(values[row]) for row in table.leaders}  # type: ignore[union-attr]
-
-
-def design(fit: Any) -> Design:
+def design(fit: Fit) -> Design:
     """The pilot's typical length, compliance and moderator processes."""
-    if isinstance(fit, PanelFit):
-        structure = fit.model.structure  # type: ignore[attr-defined]
+    if fit.options.is_panel:
+        structure = fit.model.structure
         if structure.terms or len(structure.groups) > 1:
             raise InputError("For a panel with covariates or groups, give design=.")
-        return Design(people=sum(fit.sample.people), occasions=len(structure.waves), compliance=1 - fit.sample.missing)
+        return Design(people=sum(fit.sample.sizes), occasions=len(structure.waves), compliance=1 - fit.sample.missing)
     series, grid, _ = fit.sample.require_data()
-    people = 1 if isinstance(fit, Fit) and not fit.pooled else len(grid.people)
+    people = len(grid.people) if fit.shared else 1
     processes = _processes(fit.sample)
-    if isinstance(fit, DSEMFit):
-        for coding, values in zip(fit.model.predictors, fit.estimates.predictors, strict=False):
-            processes[coding.column] = _process(coding, values) | {"per": "person"}
+    processes |= {coding.column: _process(coding, values) | {"per": "person"} for coding, values in fit.person_level()}
     if grid.beep is None or grid.day is None:
         shared = {name: own | {"per": "occasion"} if own["per"] == "day" else own for name, own in processes.items()}
         return Design(

@@ -9,10 +9,12 @@ import pandas as pd
 
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.studies import generating, pilots
+from fmtsa_jax.models.model import Model
+from fmtsa_jax.results.fit import require_fit
+from fmtsa_jax.studies import pilots
 from fmtsa_jax.studies.design import MOST_ROWS, Design
 from fmtsa_jax.studies.study import Study
-from fmtsa_jax.text import Summary
+from fmtsa_jax.text import Summarised, Summary
 
 SIZES = ("people", "days", "beeps", "occasions")
 # A search goes up to this many times its first size, and ends when two sizes lie this close.
@@ -20,7 +22,7 @@ _MOST_GROWTH, _CLOSE = 64, 1.06
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Power:
+class Power(Summarised):
     """`smallest` is the design with the fewest prompts that reached the target, or None."""
 
     parameter: str
@@ -46,12 +48,6 @@ class Power:
                 self.curve.set_index(list(self.varied)).round(3),
             ]
         )
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 @checked
@@ -80,11 +76,9 @@ def power(
             values, such as `{"days": [14, 28], "beeps": [3, 6]}`. The default searches the people if there are several.
         person: Whose estimates to take from a pilot of separate fits; by default the medians.
     """
-    model, truth = (
-        (model_or_pilot, {})
-        if isinstance(model_or_pilot, generating.Generating)
-        else pilots.model_and_truth(model_or_pilot, person)
-    )
+    model, truth = model_or_pilot, {}
+    if not isinstance(model, Model):
+        model, truth = require_fit(model, wanted="a model or a pilot fit").options, model_or_pilot.as_truth(person)
     if design is None and model is model_or_pilot:
         raise InputError("Without a pilot fit, give parameters= and design=.")
     if not isinstance(design, Design | None):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.studies.estimating import COLUMNS, STATUSES, Found, true_name
-from fmtsa_jax.text import Block, Heading, Summary, count
+from fmtsa_jax.text import Block, Heading, Summarised, Summary, count
 
 MEASURES = ("bias", "proportional_bias", "rmse", "coverage", "type_1_error", "power", "wrong_sign", "convergence")
 _MOST_ROWS = 40
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StudyResults:
+class StudyResults(Summarised):
     conditions: pd.DataFrame
     outcomes: Sequence[Outcome]
     level: float
@@ -78,12 +78,6 @@ class StudyResults:
             if words := _problems(np.concatenate([one.status for one in own])):
                 problems.append(f"{name}: {words}. {next((one.message for one in own if one.message), '')}".strip())
         return Summary.of(blocks + [Heading("Fits that did not simply converge"), *problems] * bool(problems))
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @cached_property
     def _table(self) -> pd.DataFrame:

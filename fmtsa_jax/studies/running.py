@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmtsa_jax.estimation import parallel
+from fmtsa_jax.models.model import Model
 from fmtsa_jax.studies import estimating, generating
 
 # Enough to keep a large cluster busy, and few enough for its scheduler.
@@ -23,7 +24,7 @@ class WorkersLost(Exception):
 class Tile(NamedTuple):
     """Some replications of one condition, with all that is needed to run them anywhere."""
 
-    model: generating.Generating
+    model: Model
     estimators: Sequence[estimating.Estimator]
     cell: generating.Cell
     truth: Mapping[str, float]

@@ -17,9 +17,9 @@ from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice, require_count, require_path, warn
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.progress import show_progress
-from fmtsa_jax.models import RICLPM, LaggedMLM
+from fmtsa_jax.models.model import Model
 from fmtsa_jax.models.naming import as_names
-from fmtsa_jax.models.series_model import SeriesModel
+from fmtsa_jax.models.series.model import SeriesModel
 from fmtsa_jax.studies import estimating, generating
 from fmtsa_jax.studies.design import Design
 from fmtsa_jax.studies.folder import Folder, fingerprint
@@ -47,7 +47,7 @@ class Study:
         ci: For models of single series, `"calibrated"` or `"wald"`.
     """
 
-    model: generating.Generating
+    model: Model
     parameters: Mapping[str, float] | Callable[[dict[str, Any]], Mapping[str, float]]
     design: Design
     _: KW_ONLY
@@ -60,7 +60,7 @@ class Study:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, generating.Generating):
+        if not isinstance(self.model, Model) or not self.model.can_simulate:
             raise InputError(
                 f"A {type(self.model).__name__} cannot generate data. Give a model, such as fm.ModeratedVAR(...)."
             )
@@ -70,13 +70,8 @@ class Study:
             raise InputError("A study takes a model, a dict of its true values, and an fm.Design.")
         if self.estimators is None:
             object.__setattr__(self, "estimators", {type(self.model).__name__: self.model})
-        if (
-            not isinstance(self.estimators, Mapping)
-            or not self.estimators
-            or not all(
-                isinstance(one, generating.Generating | LaggedMLM) or callable(one) for one in self.estimators.values()
-            )
-        ):
+        usable = isinstance(self.estimators, Mapping) and self.estimators
+        if not usable or not all(isinstance(one, Model) or callable(one) for one in usable.values()):
             raise InputError("estimators= takes a dict of models or functions, by name.")
         object.__setattr__(self, "targets", as_names(self.targets))
         require_count("replications", self.replications, 2, 1_000_000)
@@ -108,9 +103,7 @@ class Study:
             if folder and (found := folder.read(one.condition, one.first))
         }
         waiting = [one for one in tiles if (one.condition, one.first) not in done]
-        with show_progress(
-            "Simulating" if progress else None, sum(one.size for one in waiting), "replication"
-        ) as count_done:
+        with show_progress("Simulating" * progress, sum(one.size for one in waiting), "replication") as count_done:
             try:
                 for tile, found in run_tiles(waiting, client):
                     for name in (name for name, one in zip(estimators, found, strict=True) if not one.names):
@@ -188,10 +181,10 @@ class Study:
             require_count(
                 "estimates to keep", len(cells) * self.replications * len(truth) * len(estimators), 1, MOST_ESTIMATES
             )
-            rows = _PANEL_ROWS if isinstance(self.model, RICLPM) else _SERIES_ROWS
+            rows = _PANEL_ROWS if self.model.is_panel else _SERIES_ROWS
             most = (
                 _MOST_IN_BATCH
-                if all(estimating.in_one_batch(one, design.people) for one in estimators)
+                if all(isinstance(one, Model) and one.replicates_in_one_batch(design.people) for one in estimators)
                 else _ONE_BY_ONE
             )
             count = -(-self.replications // int(np.clip(rows // (design.people * design.length), 1, most)))

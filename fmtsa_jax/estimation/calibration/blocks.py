@@ -53,14 +53,14 @@ class Blocks(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """`spent` is the score that the (co)variances lose because the means were fitted too: the correction of REML.
+    """`reml_score` is the score that the (co)variances lose because the means were fitted too: the correction of REML.
 
     `extra` is the extra regressor's products with the residuals, the design and itself. In a pooled fit,
     `personal` is a root of the covariance of each person's own coordinates.
     """
 
     blocks: Blocks
-    spent: Float[np.ndarray, "problem free"]
+    reml_score: Float[np.ndarray, "problem free"]
     extra: Float[np.ndarray, "problem column"]
     personal: Float[np.ndarray, "person own block"] | None = None
 
@@ -71,7 +71,7 @@ def block_sums(
     people: Int[np.ndarray, " person"],
     cov: Float[np.ndarray, "person free free"] | None = None,
 ) -> Sums:
-    """The first point is a person's own, and the others are its neighbours. `spent` needs the estimates' `cov`."""
+    """The first point is a person's own, and the others are its neighbours. `reml_score` needs the estimates' `cov`."""
     size, layout = points.shape[1] - 1, design.people
     owner = np.searchsorted(people, layout.owner())
     block = owner * MOST_BLOCKS + layout.positions() * MOST_BLOCKS // layout.spread(layout.counts)
@@ -79,17 +79,17 @@ def block_sums(
     def summed(answers: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         (blocks, counts), (owners, totals) = (np.unique(key[answers], return_counts=True) for key in (block, owner))
         stacked = rows[_padded(counts)].reshape(len(blocks), -1, size + 2)
-        lost = np.zeros(1) if cov is None else _spent(rows[_padded(totals), :, 1:-1], cov[owners])
+        lost = np.zeros(1) if cov is None else _reml_score(rows[_padded(totals), :, 1:-1], cov[owners])
         return blocks, stacked.mT @ stacked, owners, lost
 
-    information, spent = np.zeros((len(people) * MOST_BLOCKS, size, size)), np.zeros((len(people), size))
+    information, reml_score = np.zeros((len(people) * MOST_BLOCKS, size, size)), np.zeros((len(people), size))
     edges = np.zeros((len(information), 2, size + 2))
     for blocks, products, owners, lost in design.map(summed, points, people):
         information[blocks] += products[:, 1:-1, 1:-1]
         edges[blocks] += products[:, [0, -1]]
-        spent[owners] += lost
+        reml_score[owners] += lost
     information, edges = (sums.reshape(len(people), MOST_BLOCKS, *sums.shape[1:]) for sums in (information, edges))
-    return Sums(Blocks(edges[:, :, 0, 1:-1].copy(), information), spent, edges[:, :, 1].sum(1))
+    return Sums(Blocks(edges[:, :, 0, 1:-1].copy(), information), reml_score, edges[:, :, 1].sum(1))
 
 
 def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, " person"]) -> np.ndarray:
@@ -122,7 +122,7 @@ def _padded(counts: Int[np.ndarray, " group"]) -> Int[np.ndarray, "group place"]
     return np.where(places < counts[:, None], (counts.cumsum() - counts)[:, None] + places, -1)
 
 
-def _spent(design: Float[np.ndarray, "person answer moment free"], cov: np.ndarray) -> np.ndarray:
+def _reml_score(design: Float[np.ndarray, "person answer moment free"], cov: np.ndarray) -> np.ndarray:
     """An occasion's whitened errors have covariance 1 minus that of their fitted means."""
     people, _, moments, size = design.shape
     items = round((np.sqrt(9 + 8 * moments) - 3) / 2)

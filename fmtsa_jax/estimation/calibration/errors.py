@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.estimation.calibration.anchors import MOST_BASE_BLOCKS, Anchors
 from fmtsa_jax.estimation.calibration.blocks import inverse
+from fmtsa_jax.estimation.calibration.restricted import MOST_BASE_BLOCKS, RestrictedFits
 
 
 class Errors(NamedTuple):
@@ -24,24 +24,24 @@ class Errors(NamedTuple):
     noise: Float[np.ndarray, " person"]
 
 
-def jackknife(anchors: Anchors) -> Errors:
+def jackknife(restricted: RestrictedFits) -> Errors:
     """Leaves out one block at a time, by one scoring step."""
-    opened, everyone = anchors.opened, np.arange(len(anchors.point))
-    blocks, spent, extra, personal = anchors.sums(anchors.point, everyone, spent=True)
-    cov = inverse(blocks.information.sum(1), opened.bounded)
-    moves = np.zeros((len(cov), max(MOST_BASE_BLOCKS, anchors.base_counts.max()), cov.shape[1]))
-    for problems, own in blocks.merged(anchors.base_counts):
+    refit, everyone = restricted.refit, np.arange(len(restricted.point))
+    blocks, reml_score, extra, personal = restricted.sums(restricted.point, everyone, reml_score=True)
+    cov = inverse(blocks.information.sum(1), refit.bounded)
+    moves = np.zeros((len(cov), max(MOST_BASE_BLOCKS, restricted.base_counts.max()), cov.shape[1]))
+    for problems, own in blocks.merged(restricted.base_counts):
         count = own.score.shape[1]
         moves[problems, :count] = own.unabsorbed(own.score, cov[problems], 1) @ cov[problems] * np.sqrt(1 - 1 / count)
-    moves = _triangular(np.nan_to_num(moves @ anchors.axes.mT))
-    reported, owner = opened.objective.coordinates.reported.matrix, opened.members.owner()
-    root = (reported[..., opened.own :] @ moves)[owner]
+    moves = _triangular(np.nan_to_num(moves @ restricted.axes.mT))
+    reported, owner = refit.objective.coordinates.reported.matrix, refit.members.owner()
+    root = (reported[..., refit.own :] @ moves)[owner]
     if personal is not None:
-        root = np.concatenate([reported[..., : opened.own] @ _triangular(personal.mT), root], 2)
-    shift = (reported[..., opened.own :] @ anchors.axes @ cov @ spent[..., None])[..., 0]
+        root = np.concatenate([reported[..., : refit.own] @ _triangular(personal.mT), root], 2)
+    shift = (reported[..., refit.own :] @ restricted.axes @ cov @ reml_score[..., None])[..., 0]
     unexplained = extra[:, -1] - np.einsum("pi,pij,pj->p", extra[:, 1:-1], cov, extra[:, 1:-1])
-    noise = extra[:, 0] / np.sqrt(unexplained) if anchors.model.dynamics.memory else np.full(len(cov), np.nan)
-    df = np.where(np.isfinite(cov).all((1, 2)), anchors.base_counts - 1.0, np.nan)
+    noise = extra[:, 0] / np.sqrt(unexplained) if restricted.model.dynamics.memory else np.full(len(cov), np.nan)
+    df = np.where(np.isfinite(cov).all((1, 2)), restricted.base_counts - 1.0, np.nan)
     return Errors(shift[owner], root, df[owner], noise[owner])
 
 

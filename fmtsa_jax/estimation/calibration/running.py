@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fmtsa_jax.estimation.calibration import flips, slopes
-from fmtsa_jax.estimation.calibration.anchors import MATRICES, Anchors
 from fmtsa_jax.estimation.calibration.blocks import MOST_BLOCKS
 from fmtsa_jax.estimation.calibration.detrending import Clock, detrended
 from fmtsa_jax.estimation.calibration.errors import Errors, jackknife
+from fmtsa_jax.estimation.calibration.restricted import MATRICES, RestrictedFits
 from fmtsa_jax.estimation.calibration.slopes import Tests
 from fmtsa_jax.estimation.memory import Allowance
 from fmtsa_jax.estimation.parameters import Constraints
@@ -37,12 +37,14 @@ class Job(NamedTuple):
     sets: Sequence[Int[np.ndarray, " rows"]]
     absent: Bool[np.ndarray, "person free"] | None = None
 
-    def anchors(self, copies: Copies, series: Series | None = None) -> tuple[Anchors, Bool[np.ndarray, "problem free"]]:
-        model, opened = self.fitted.model, self.fitted.reopen(copies, series)
+    def restricted(
+        self, copies: Copies, series: Series | None = None
+    ) -> tuple[RestrictedFits, Bool[np.ndarray, "problem free"]]:
+        model, refit = self.fitted.model, self.fitted.refit_problem(copies, series)
         if self.absent is None:
-            return Anchors(opened, model.table.at(slopes.free_slopes(model))), np.zeros_like(opened.bounded)
-        opened.bounded[:] = opened.point <= opened.lower + 1e-9  # a selection keeps no covariance to tell them by
-        return Anchors(opened, model.table.at(np.zeros(0, int))), self.absent[copies.people]
+            return RestrictedFits(refit, model.table.at(slopes.free_slopes(model))), np.zeros_like(refit.bounded)
+        refit.bounded[:] = refit.point <= refit.lower + 1e-9  # a selection keeps no covariance to tell them by
+        return RestrictedFits(refit, model.table.at(np.zeros(0, int))), self.absent[copies.people]
 
 
 def load(job: Job) -> Float[np.ndarray, " person"]:
@@ -63,8 +65,8 @@ def calibrate(job: Job, wanted: Bool[np.ndarray, " person"]) -> Calibration:
     by_row, by_set = np.full((people, rows), np.nan), np.full((people, len(job.sets)), np.nan)
 
     def work(copies: Copies) -> list[np.ndarray]:
-        anchors, absent = job.anchors(copies)
-        return [*slopes.staged(anchors, job.sets, absent), *(jackknife(anchors) if job.absent is None else ())]
+        restricted, absent = job.restricted(copies)
+        return [*slopes.staged(restricted, job.sets, absent), *(jackknife(restricted) if job.absent is None else ())]
 
     blank = [by_row, by_set, by_set, by_row, by_row[..., None], by_row[:, 0], by_row[:, 0]]
     found = _gathered(job, work, wanted, blank, "Calibrating")
@@ -82,8 +84,8 @@ def without_trends(
         flat, emptied = detrended(
             series.take(copies.people), clock._replace(elapsed=clock.elapsed[own], time_of_day=clock.time_of_day[own])
         )
-        anchors, absent = job.anchors(copies, flat)
-        deviates = slopes.at_once(anchors, job.sets, absent, rows)
+        restricted, absent = job.restricted(copies, flat)
+        deviates = slopes.at_once(restricted, job.sets, absent, rows)
         for row in model.slopes:
             lost = emptied[slopes.term_of(model, row)]
             deviates[lost & (lost.all() or not job.fitted.pooled), row] = 0
@@ -94,7 +96,7 @@ def without_trends(
 
 def of_constraints(fitted: Fitted, constraints: Constraints) -> Float[np.ndarray, " person"]:
     def work(copies: Copies) -> list[np.ndarray]:
-        return [slopes.of_constraints(Anchors(fitted.reopen(copies), constraints))]
+        return [slopes.of_constraints(RestrictedFits(fitted.refit_problem(copies), constraints))]
 
     return _gathered(Job(fitted, ()), work, np.array(True), [np.full(len(fitted.series), np.nan)], "Testing")[0]
 
@@ -103,18 +105,18 @@ def confirmed(job: Job, alpha: float) -> tuple[Fitted, Bool[np.ndarray, "person 
     """A selection's refit with only those effects whose own test stands, after Bonferroni's adjustment for all."""
     assert job.absent is not None
     fitted, table = job.fitted, job.fitted.model.table
-    candidates = table.is_slope[table.leaders]
+    candidates = np.isin(table.leaders, list(fitted.model.slopes))
     deviates = calibrate(job, (candidates & ~job.absent).any(1)).tests.deviate[:, table.leaders]
     absent = candidates & ~(flips.two_sided(deviates) < alpha / candidates.sum())
     estimates = fitted.estimates[np.arange(len(absent))]
 
     def work(copies: Copies) -> tuple[np.ndarray, np.ndarray]:
-        anchors, everyone = job.anchors(copies)[0], np.arange(len(copies.people))
-        search, batch = anchors.holding(absent[copies.people], everyone, close=1e-7), anchors.opened.objective
+        restricted, everyone = job.restricted(copies)[0], np.arange(len(copies.people))
+        search, batch = restricted.holding(absent[copies.people], everyone, close=1e-7), restricted.refit.objective
         return batch.reported(search.point), batch.loglik(search.value)  # type: ignore[union-attr]
 
     changed = np.intersect1d(np.flatnonzero((absent != job.absent).any(1)), estimates.fitted)
-    for copies, (values, loglik) in fitted.map_copies(work, 1, None, changed):
+    for copies, (values, loglik) in fitted.map_copies(work, 1, "", changed):
         estimates.values[copies.people], estimates.loglik[copies.people] = values, loglik
     return replace(fitted, estimates=estimates), candidates & ~absent
 

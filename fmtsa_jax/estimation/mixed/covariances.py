@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fmtsa_jax.estimation.descent import Search, descend
+from fmtsa_jax.estimation import solver
+from fmtsa_jax.estimation.descent import descend
+from fmtsa_jax.estimation.solver import Status
 
 # From entries (row, entry) and their problems, to values and gradients.
-Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+OfEntries = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,7 @@ class Pattern:
         factor = np.linalg.cholesky(vectors * np.maximum(sizes, least)[..., None, :] @ vectors.mT)
         return np.where(self._factored, self.entries(factor), np.maximum(entries, 0))
 
-    def search(self, objective: Objective, start: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, ...]:
+    def search(self, objective: OfEntries, start: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, ...]:
         """Minimises a function of the entries over admissible matrices. Also says which problems settled."""
         variances = information.diagonal(axis1=1, axis2=2)[:, self._variances]
         unit = variances.prod(1) ** -0.25 * 10  # about ten standard errors
@@ -100,11 +102,11 @@ class Pattern:
         point = self.to_point(start / unit, 1e-3)
         slopes = self.from_point(point)[1] * unit[..., None]
         curvature = slopes.mT @ information @ slopes + np.diag(10.0 * self._factored)
-        found = Search.begin(in_coordinates, np.arange(len(start)), point, curvature, self.lower)
-        settled = descend(in_coordinates, found, 1e-9, 100 + 10 * len(self))
+        found = solver.init(np.arange(len(start)), point, curvature, self.lower, tolerance=1e-9)
+        found = descend(in_coordinates, found, 100 + 10 * len(self))
         entries = self.from_point(found.point)[0]
         vanished = (entries[:, self._variances] < 1e-7).any(1)
-        return np.where(vanished, 0, entries * unit), settled
+        return np.where(vanished, 0, entries * unit), found.status == Status.CLOSE
 
     def _placed(self, entries: np.ndarray) -> np.ndarray:
         matrix = np.zeros((*entries.shape[:-1], len(self.varies), len(self.varies)))

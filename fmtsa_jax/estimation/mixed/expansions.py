@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.estimation import draws, parallel
+from fmtsa_jax.estimation import draws, parallel, solver
 from fmtsa_jax.estimation.batch import Batch
-from fmtsa_jax.estimation.descent import Search, descend
+from fmtsa_jax.estimation.descent import descend
 from fmtsa_jax.estimation.mixed.population import Quadratic
 
 # Every parameter varies by at least this share of a person's sampling variance, or nothing could be regressed on it.
@@ -39,9 +39,9 @@ class Expansion(NamedTuple):
         return self.gradient - _times(self.information, points - self.centre)
 
     def quadratic(self) -> Quadratic:
-        pull = self.gradient_at(0 * self.centre)
-        squares = np.vecdot(self.centre, pull + self.gradient) - 2 * self.value
-        return Quadratic(self.information[None], pull[None], squares[None])
+        score = self.gradient_at(0 * self.centre)
+        squares = np.vecdot(self.centre, score + self.gradient) - 2 * self.value
+        return Quadratic(self.information[None], score[None], squares[None])
 
 
 def default_draws(size: int) -> int:
@@ -74,8 +74,8 @@ class Expander:
 
         def work(people: np.ndarray) -> Expansion:
             curvature = precision + 2 * answers[people, None, None] * np.eye(len(cov))
-            search = Search.begin(objective, people, start[people], curvature)
-            descend(objective, search, 1e-3, 60)
+            lower = self._batch.coordinates.lower
+            search = descend(objective, solver.init(people, start[people], curvature, lower, tolerance=1e-3), 60)
             value, gradient = self._batch(search.point[:, None] + _NARROW * np.eye(len(cov) + 1, len(cov), -1), people)
             hessian = np.nan_to_num((gradient[:, 1:] - gradient[:, :1]) / _NARROW, posinf=0, neginf=0)
             sizes, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)

@@ -54,7 +54,7 @@ def maximise(
     coefficients[0, : len(start.variances)] = np.median(modes, 0)
     people = _at_modes(expander, start, design.means(coefficients)[0], pattern, entries)
     rate, last = 1.0, np.zeros(coefficients.size + entries.size)
-    with show_progress("Fitting" if progress else None, None, "pass") as count_done:
+    with show_progress("Fitting" * progress, None, "pass") as count_done:
         for done in range(_MOST_PASSES):
             found = _scoring_step(people, design, pattern, coefficients, entries)
             new = found.population

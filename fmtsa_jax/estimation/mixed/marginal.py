@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 
-class Evidence(NamedTuple):
+class CrossProducts(NamedTuple):
     """Z'Z, Z'W, W'W summed over people, and how many people each entry stands for."""
 
     own: Float[np.ndarray, "problem person effect effect"]
@@ -19,19 +19,19 @@ class Evidence(NamedTuple):
     total: Float[np.ndarray, "problem column column"]
     weight: Float[np.ndarray, "problem person"]
 
-    def take(self, problems: np.ndarray) -> "Evidence":
-        return Evidence(*(array[problems] for array in self))
+    def take(self, problems: np.ndarray) -> "CrossProducts":
+        return CrossProducts(*(array[problems] for array in self))
 
 
 class Marginal:
     """`gram` is W' V^-1 W, summed over people. Slopes are those of log|V| + trace(weights gram)."""
 
-    def __init__(self, evidence: Evidence, cov: Float[np.ndarray, "problem effect effect"]) -> None:
+    def __init__(self, evidence: CrossProducts, cov: Float[np.ndarray, "problem effect effect"]) -> None:
         self._evidence, self._cov = evidence, cov[:, None]
         self._spread = np.eye(cov.shape[1]) + evidence.own @ self._cov
         self._kept = inverse(self._spread)
-        self._pull = self._kept @ evidence.cross
-        self._shrunken = self._cov @ self._pull
+        self._score = self._kept @ evidence.cross
+        self._shrunken = self._cov @ self._score
         self.gram = evidence.total - _summed(evidence.cross, self._shrunken)
 
     @cached_property
@@ -45,10 +45,10 @@ class Marginal:
 
     def slope(self, weights: Float[np.ndarray, "problem column column"]) -> Float[np.ndarray, "problem effect effect"]:
         """In each entry of D."""
-        scatter = (self._pull @ weights[:, None] @ self._pull.mT).sum(1)
+        scatter = (self._score @ weights[:, None] @ self._score.mT).sum(1)
         return (self._evidence.weight[..., None, None] * self.precision).sum(1) - scatter
 
-    def slope_along(self, change: Evidence, weights: np.ndarray) -> Float[np.ndarray, " problem"]:
+    def slope_along(self, change: CrossProducts, weights: np.ndarray) -> Float[np.ndarray, " problem"]:
         """As the sums of products change at this rate."""
         gram = change.total + _summed(self._shrunken, change.own @ self._shrunken - 2 * change.cross)
         per_person = (self._cov @ self._kept * change.own).sum((2, 3))

@@ -47,7 +47,7 @@ def sample(
             count_done(_BLOCK)
         return Chains(*(np.concatenate(parts)[:count] for parts in zip(*blocks, strict=True)))
 
-    with show_progress("Sampling" if progress else None, chains * (warm + kept) * _BLOCK, "draw") as count_done:
+    with show_progress("Sampling" * progress, chains * (warm + kept) * _BLOCK, "draw") as count_done:
         found = [one for _, one in parallel.map_chunks(run, list(np.arange(chains)[:, None]))]
     return Chains(*map(np.stack, zip(*found, strict=True)))
 

@@ -8,14 +8,14 @@ from scipy import special
 
 from fmtsa_jax.estimation import draws
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.marginal import Evidence, inverse, square_root
+from fmtsa_jax.estimation.mixed.marginal import CrossProducts, inverse, square_root
 
 
 class Quadratic(NamedTuple):
-    """Each person's -2 log L at parameters x: squares - 2 pull'x + x' information x. A problem is one equation."""
+    """Each person's -2 log L at parameters x: squares - 2 score'x + x' information x. A problem is one equation."""
 
     information: Float[np.ndarray, "problem person effect effect"]
-    pull: Float[np.ndarray, "problem person effect"]
+    score: Float[np.ndarray, "problem person effect"]
     squares: Float[np.ndarray, "problem person"]
 
     def over(self, noise: Float[np.ndarray, " problem"]) -> "Quadratic":
@@ -39,13 +39,13 @@ class Design(NamedTuple):
     def means(self, coefficients: Float[np.ndarray, "problem coefficient"]) -> np.ndarray:
         return self.values * coefficients[:, None] @ self.selector
 
-    def evidence(self, people: Quadratic) -> Evidence:
+    def evidence(self, people: Quadratic) -> CrossProducts:
         cross = np.concatenate(
-            [people.information[..., self.effect] * self.values[:, :, None], people.pull[..., None]], 3
+            [people.information[..., self.effect] * self.values[:, :, None], people.score[..., None]], 3
         )
         upper = np.einsum("pnk,pnkc->pkc", self.values, cross[:, :, self.effect])
         total = np.concatenate([upper, np.c_[upper[..., -1], people.squares.sum(1)][:, None]], 1)
-        return Evidence(people.information, cross, total, np.ones(people.squares.shape))
+        return CrossProducts(people.information, cross, total, np.ones(people.squares.shape))
 
 
 class Population(NamedTuple):
@@ -86,10 +86,10 @@ def shrink(people: Quadratic, design: Design, population: Population, pattern: P
     """The errors include those of the population's coefficients and covariance (Kass and Steffey, 1989)."""
     cov, mean = pattern.matrix(population.entries)[:, None], design.means(population.coefficients)
     carried = inverse(np.eye(mean.shape[2]) + cov @ people.information)
-    score = np.vecdot(carried.mT, (people.pull - np.vecdot(people.information, mean[:, :, None]))[:, :, None])
+    shrunken = np.vecdot(carried.mT, (people.score - np.vecdot(people.information, mean[:, :, None]))[:, :, None])
     first, second = pattern.pairs
-    slopes = carried[..., first] * score[:, :, None, second]
-    slopes += carried[..., second] * (score[:, :, None, first] * ~pattern.is_variance)
+    slopes = carried[..., first] * shrunken[:, :, None, second]
+    slopes += carried[..., second] * (shrunken[:, :, None, first] * ~pattern.is_variance)
     moves = slopes @ population.entry_root[:, None]
     # A variance that is estimated near zero is probably larger: its expected value, given that it is not negative.
     errors = np.linalg.norm(population.entry_root, axis=2)
@@ -102,7 +102,7 @@ def shrink(people: Quadratic, design: Design, population: Population, pattern: P
     )
     own = np.linalg.solve(np.eye(mean.shape[2]) + wide @ people.information, wide)
     return Shrunken(
-        mean + score @ cov[:, 0],
+        mean + shrunken @ cov[:, 0],
         square_root(own + moves @ moves.mT),
         carried[..., design.effect] * design.values[:, :, None] @ population.coefficient_root[:, None],
     )

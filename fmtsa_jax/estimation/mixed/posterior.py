@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fmtsa_jax.engine import tiles
-from fmtsa_jax.engine.lanes import AnyArray
+from fmtsa_jax.engine.lanes import AnyArray, pad
+from fmtsa_jax.estimation.batch import Batch
 from fmtsa_jax.estimation.mixed.covariances import Pattern
 from fmtsa_jax.estimation.mixed.laplace import Solution
 from fmtsa_jax.estimation.mixed.population import Design
-from fmtsa_jax.estimation.parameters import Affine
 
 # For standardised columns: normal coefficients, half-normal SDs, and LKJ correlations.
 COEFFICIENT_SD, SD_SCALE, LKJ_SHAPE = 2.5, 1.0, 2.0
@@ -36,13 +36,13 @@ class Frame(NamedTuple):
     values: Float[Array, "person coefficient"]
     selector: Float[Array, "coefficient free"]
     random: Int[Array, " random"]
-    pull: Float[Array, "person random"]
+    score: Float[Array, "person random"]
     information: Float[Array, "person random free"]
     basis: Float[Array, "internal free"]
-    origin: Float[Array, " internal"]
+    origin: Float[Array, "person internal"]
 
     @classmethod
-    def of(cls, solution: Solution, design: Design, pattern: Pattern, internal: Affine) -> "Frame":
+    def of(cls, solution: Solution, design: Design, pattern: Pattern, batch: Batch) -> "Frame":
         coefficients, root, entries, entry_root = (part[0] for part in solution.population)
         random, own = np.flatnonzero(pattern.varies), pattern.is_variance
         sizes, vectors = np.linalg.eigh(solution.people.information)
@@ -56,20 +56,15 @@ class Frame(NamedTuple):
         sd_units = np.sqrt(abs(entries) + errors) - np.sqrt(abs(entries))
         spreads, units = np.where(own, [sds[pairs[0]] - sd_units / 2, sd_units], [tilt, tilt_units])
         powers = pattern.correlated[random] * (pattern.correlated.sum() + 2 * LKJ_SHAPE - 1)
-        arrays = (
-            *(coefficients, root, spreads, units, pairs, powers, design.values[0], design.selector, random),
-            *(
-                people.quadratic().pull[0][:, random],
-                people.information[:, random],
-                internal.matrix[0],
-                internal.offset[0],
-            ),
-        )
-        return cls(*arrays)  # type: ignore[arg-type]
+        (basis,), offset = batch.coordinates.internal
+        origin = np.concatenate([offset.repeat(len(batch.constants), 0), batch.constants], 1)
+        population: Any = coefficients, root, spreads, units, pairs, powers, design.values[0], design.selector, random
+        theirs = people.quadratic().score[0][:, random], people.information[:, random]
+        return cls(*population, *theirs, pad(basis, origin.shape[1]), origin)  # type: ignore[call-arg, arg-type]
 
     @property
     def size(self) -> int:
-        return len(self.coefficients) + len(self.spreads) + self.pull.size
+        return len(self.coefficients) + len(self.spreads) + self.score.size
 
 
 class Draw(NamedTuple):
@@ -102,9 +97,9 @@ def unfold(frame: Frame, position: Float[Array, " size"]) -> tuple[Draw, Array]:
     factor = rows * (sds / lengths)[:, None]
     mean = frame.values * coefficients[None] @ frame.selector
     root = jnp.linalg.cholesky(jnp.eye(size)[None] + factor.T @ frame.information[..., frame.random] @ factor)
-    pull = (frame.pull - (frame.information * mean[:, None]).sum(2)) @ factor
+    score = (frame.score - (frame.information * mean[:, None]).sum(2)) @ factor
     solve = partial(jax.scipy.linalg.solve_triangular, root, lower=True)
-    white = solve(solve(pull[..., None]) + noise.reshape(-1, size, 1), trans=1)[..., 0]
+    white = solve(solve(score[..., None]) + noise.reshape(-1, size, 1), trans=1)[..., 0]
     squares = (white**2).sum() + ((coefficients / COEFFICIENT_SD) ** 2).sum() + ((sds / SD_SCALE) ** 2).sum()
     log_prior = -squares / 2 - frame.row_powers @ jnp.log(lengths) - jnp.log(root.diagonal(axis1=1, axis2=2)).sum()
     return Draw(
@@ -115,7 +110,7 @@ def unfold(frame: Frame, position: Float[Array, " size"]) -> tuple[Draw, Array]:
 def log_density(static: tuple[Any, ...], data: tuple[Any, ...], frame: Frame, position: Array) -> Array:
     """`static` and `data` come from `Likelihood.for_everyone`."""
     draw, log_prior = unfold(frame, position)
-    vectors = draw.people @ frame.basis.T + frame.origin[None]
+    vectors = draw.people @ frame.basis.T + frame.origin
     fixed = jax.lax.stop_gradient(vectors)
     results = tiles.loglik_and_gradient(*static, data[0], fixed, *data[1:])  # type: ignore[call-arg]
     # The second term is zero, and hands the filter's own gradient to JAX.

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.marginal import Evidence, Marginal, inverse, inverse_root
+from fmtsa_jax.estimation.mixed.marginal import CrossProducts, Marginal, inverse, inverse_root
 from fmtsa_jax.estimation.mixed.population import Design, Population, Quadratic
 
 _CELLS = 2**21
@@ -26,7 +26,7 @@ class Regressions(NamedTuple):
 def fit_regressions(
     products: Quadratic, design: Design, pattern: Pattern, rows: Float[np.ndarray, "#problem"], progress: bool = False
 ) -> Regressions:
-    count, size = len(products.pull), products.pull[0].size * len(design.effect)
+    count, size = len(products.score), products.score[0].size * len(design.effect)
     rows = np.broadcast_to(rows, count)
 
     def work(part: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -38,7 +38,7 @@ def fit_regressions(
         map(
             np.concatenate,
             zip(
-                *(result for _, result in parallel.map_chunks(work, parts, "Fitting" if progress else None)),
+                *(result for _, result in parallel.map_chunks(work, parts, "Fitting" * progress)),
                 strict=True,
             ),
         )
@@ -49,7 +49,7 @@ def fit_regressions(
 class _Profile:
     """The best coefficients and residual variance, given the covariance in units of that variance."""
 
-    def __init__(self, evidence: Evidence, pattern: Pattern, rows: np.ndarray, entries: np.ndarray) -> None:
+    def __init__(self, evidence: CrossProducts, pattern: Pattern, rows: np.ndarray, entries: np.ndarray) -> None:
         self.marginal = marginal = Marginal(evidence, pattern.matrix(entries))
         self.coefficients = (inverse(marginal.gram[:, :-1, :-1]) @ marginal.gram[:, :-1, -1:])[..., 0]
         residual = np.c_[-self.coefficients, np.ones(len(rows))]
@@ -59,7 +59,7 @@ class _Profile:
         self.gradient = pattern.slopes(marginal.slope(weights)) / 2
 
 
-def _fit(evidence: Evidence, pattern: Pattern, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+def _fit(evidence: CrossProducts, pattern: Pattern, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     def objective(entries: np.ndarray, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         part = evidence if len(problems) == len(rows) else evidence.take(problems)
         profile = _Profile(part, pattern, rows[problems], entries)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,10 +14,8 @@ from fmtsa_jax.models.causal import estimands, positivity, recursion
 from fmtsa_jax.models.causal.equations import term
 from fmtsa_jax.models.causal.estimands import Estimand
 from fmtsa_jax.models.causal.fitting import Person
-from fmtsa_jax.models.causal.recursion import Circumstances, Paths, Steps
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.model import CausalModel
+from fmtsa_jax.models.causal.options import CausalOptions
+from fmtsa_jax.models.causal.recursion import Conditions, Paths, Steps
 
 _COPIES_PER_DRAW = 8
 
@@ -30,7 +28,7 @@ class Route(NamedTuple):
     copies: int = 1000
 
     @classmethod
-    def of(cls, model: "CausalModel", wanted: Estimand, method: str | None, history: str, copies: int) -> "Route":
+    def of(cls, model: CausalOptions, wanted: Estimand, method: str | None, history: str, copies: int) -> "Route":
         nonlinear = bool(model.interactions) or any(map(callable, wanted.arms))
         method = method or ("monte_carlo" if nonlinear else "recursion")
         require_choice("method", method, ("recursion", "monte_carlo"))
@@ -72,7 +70,7 @@ class Drawn(NamedTuple):
 class Effects:
     """`point` holds the estimated paths as a single draw."""
 
-    model: "CausalModel"
+    model: CausalOptions
     person: Person
     exposure: int
     point: Paths
@@ -162,7 +160,7 @@ class Effects:
             return Drawn(at_point[:, 0], drawn, {})
 
         def simulate(paths: Paths, copies: slice) -> np.ndarray:
-            given = self._circumstances(starts, copies)
+            given = self._conditions(starts, copies)
             result = reduce(
                 recursion.simulated(equations, paths, starts, self.exposure, estimand.arms, estimand.direct, given)
             )
@@ -175,7 +173,7 @@ class Effects:
         estimate, error = many.mean(1), many.std(1, ddof=1) / np.sqrt(self.route.copies)
         return Drawn(estimate, drawn + (estimate - many[:, :_COPIES_PER_DRAW].mean(1))[:, None], {"mc_se": error})
 
-    def _circumstances(self, starts: np.ndarray, copies: slice) -> Circumstances:
+    def _conditions(self, starts: np.ndarray, copies: slice) -> Conditions:
         model, (values, position, _), history = self.model, self.person, starts[:, None]
         looks = [
             term(model.variables, variable, lag) for variable in range(len(values)) for lag in range(1, model.lags + 1)
@@ -197,4 +195,4 @@ class Effects:
                 (len(model.equations), self.route.copies)
             )[:, copies]
 
-        return Circumstances(values, history, {look.name: look.factors[0] for look in looks}, shocks)
+        return Conditions(values, history, {look.name: look.factors[0] for look in looks}, shocks)

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from fmtsa_jax.data import columns
 from fmtsa_jax.data.moderators import split_lag
 from fmtsa_jax.errors import InputError, require_choice, suggestion
-from fmtsa_jax.estimation.drifting.design import NOISE, Regression, Structure
+from fmtsa_jax.estimation.time_varying.design import NOISE, Regression, Structure
 
 
 class Term(NamedTuple):

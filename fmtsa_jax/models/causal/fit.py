@@ -1,41 +1,40 @@
-"""The public `CausalFit`."""
+"""The public `CausalFit`: what it shares with every fit."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from threading import Lock
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Int
 
-from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import columns
-from fmtsa_jax.errors import InputError, require_choice, require_count
-from fmtsa_jax.estimation import parallel, wald
-from fmtsa_jax.estimation.draws import person_seeds
-from fmtsa_jax.estimation.drifting import posterior
-from fmtsa_jax.estimation.drifting.design import Candidate
-from fmtsa_jax.estimation.drifting.variances import Solution
-from fmtsa_jax.models.causal import positivity, strategies, summary, tables
-from fmtsa_jax.models.causal.effects import Effects, Route
-from fmtsa_jax.models.causal.estimands import Estimand, strategy
-from fmtsa_jax.models.causal.fitting import EquationFit, Person
-from fmtsa_jax.models.causal.recursion import Paths
-from fmtsa_jax.results.sample import Sample
-from fmtsa_jax.text import Summary
+from fmtsa_jax.errors import require_shapes
+from fmtsa_jax.estimation import wald
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.time_varying.design import Structure
+from fmtsa_jax.models.causal import summary
+from fmtsa_jax.models.causal.queries import CausalQueries
+from fmtsa_jax.results import withholding
+from fmtsa_jax.results.findings import Candidates
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.page import Figure, Page, Part, Table
+from fmtsa_jax.results.tables import Rows
+from fmtsa_jax.text import Block, Bullets, Heading, count, number
 
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.model import CausalModel
+_CAUTION = (
+    "The effects are causal only if each exposure precedes the outcome of its occasion, and if nothing but the model's "
+    "past values and the drift of its intercept moves both."
+)
+_ESTIMANDS = (
+    "The contemporaneous effect is that of an exposure on the outcome of the same occasion. The lag effect is that of "
+    "one exposure q occasions earlier, by every route. The total effect is that of an exposure on all of the last "
+    "q + 1 occasions. The cumulative overall effect adds up all that one exposure does from then on."
+)
+_MOST_PEOPLE = 10
 
-MOST_DRAW_BYTES = 4 * 10**9
-_KEPT_BYTES = 3 * 10**8
 
-
-@checked
-@dataclass(frozen=True, eq=False, repr=False)
-class CausalFit:
+class CausalFit(CausalQueries):
     """Each person's coefficients over time, and the effects that follow from them.
 
     Effects are per unit of the exposure. Their intervals, at `level`, come from `draws` joint draws of whole
@@ -43,334 +42,145 @@ class CausalFit:
     default the middle of each person's series.
     """
 
-    model: "CausalModel"
-    sample: Sample
-    series: tuple[Person, ...]
-    fits: tuple[tuple[EquationFit, ...], ...]
-    completed: tuple[Float[np.ndarray, "imputation variable row"], ...] = ()
-    _drawn: OrderedDict[tuple[int, int, int], Paths] = field(default_factory=OrderedDict, init=False)
-    _lock: Lock = field(default_factory=Lock, init=False)
+    # What follows serves the layers above.
 
-    def coefficients(self, level: float = 0.95, *, draws: int = 0, seed: int = 0) -> pd.DataFrame:
-        """Every coefficient at every occasion. Without `draws`, variances and change points count as known."""
-        return self._table(
-            lambda who: tables.coefficients(self, who, level, self.draws(who, draws, seed) if draws else None)
+    shared = False
+
+    @property
+    def likelihood_of(self) -> str:  # type: ignore[override]
+        """A diffuse likelihood changes with the units of its regressors."""
+        return f"causal equations with the terms {', '.join(label.name for label in self.model.labels)}"
+
+    @cached_property
+    def fitted(self) -> Int[np.ndarray, " fitted"]:
+        return np.flatnonzero([all(one.paths is not None for one in own) for own in self.fits])
+
+    @property
+    def headline(self) -> str:
+        used = count(sum(own[0].n_obs for own in self.fits if own[0].paths is not None), "occasion")
+        people = count(len(self.fits), "person", "people")
+        return f"{len(self.fitted):,} of {people} fitted; the outcome's equation has {used} with all it needs."
+
+    @staticmethod
+    def label_columns(labels: Sequence[Label]) -> pd.DataFrame:
+        return pd.DataFrame([label[1:3] for label in labels], columns=["equation", "term"], dtype="str")
+
+    def method(self, **intervals: Any) -> Method:
+        return Method.of(intervals, least_draws=0)
+
+    def parameters(self, method: Method, everyone: bool, standardised: bool = False) -> Rows:
+        """Each coefficient at each person's last occasion."""
+        if standardised:
+            self.refuse("standardised estimates")
+        people = range(len(self.fits))
+        last = np.array([np.concatenate([path[:, :-1, -1] for path in self.own(who).paths()], 1) for who in people])
+        return Rows(self.model.labels, np.array(people), wald.numbers(last[:, 0], last[:, 1], method.level))
+
+    def candidates(self, method: Method) -> Candidates:
+        changing = any(own[0].structure != Structure() for own in self.fits)
+        return super().candidates(method)._replace(qualifier=", at the end of the series" * changing)
+
+    def obstacle_to_test(self, wider: Any) -> str | None:
+        return (
+            "change points and random walks have no chi-square test, and periods make AIC and BIC depend on the units"
         )
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per constant, per period from `first` to `last`, and per variance of the noise or a walk's steps."""
-        blank = ["equation", "term", "kind", "parameter", "first", "last", "estimate", "se", "lower", "upper"]
-        return self._table(lambda who: tables.parameters(self, who, level), blank)
-
-    def glance(self) -> pd.DataFrame:
-        """A row per person and equation."""
-        return self._table(lambda who: tables.outcomes(self, who))
-
-    def change_points(self, level: float = 0.95) -> pd.DataFrame:
-        """The first occasion of each new period, with an interval if it was searched for."""
-        wald.critical_value(level)
-        return self._table(
-            lambda who: tables.change_points(self, who, level), ["equation", "term", "occasion", "lower", "upper"]
-        )
-
-    def effect(
-        self,
-        exposure: str,
-        estimand: str = "contemporaneous",
-        q: int | None = None,
-        *,
-        pattern: Any = None,
-        baseline: Any = None,
-        average: bool = False,
-        method: str | None = None,
-        history: str = "observed",
-        copies: int = 1000,
-        level: float = 0.95,
-        draws: int = 1000,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        """An effect on the outcome at every occasion; a cumulative one is listed under the exposure's occasion.
-
-        Args:
-            estimand: `"contemporaneous"`, `"direct"`, `"lag"`, `"total"`, `"general"`, `"cumulative_direct"` or
-                `"cumulative_overall"`.
-            q: Occasions from the first exposure to the outcome; by default 1.
-            pattern: For `"general"`: exposures from t - q to t, or a function from the past to the exposure.
-            baseline: What `pattern` is compared with; by default no exposure.
-            average: One row per person: the mean over the occasions.
-            method: `"recursion"`, or `"monte_carlo"`, which interactions and functions need and get by default.
-            history: For Monte Carlo: given each occasion's `"observed"` past, or the `"average"` over all.
-        """
-        wanted = Estimand.named(estimand, self.model.lags, q, pattern, baseline)
-        route = Route.of(self.model, wanted, method, history, copies)
-        self._require_room(wanted.delay + 1, "q")
-
-        def rows(effects: Effects) -> Iterator[tables.Columns]:
-            starts = effects.starts(wanted)
-            result, occasions = effects.over_time(wanted, starts), effects.person.occasions[starts + wanted.delay]
-            place, result = ({}, result.averaged()) if average else ({"occasion": occasions}, result)
-            yield place | result.columns(level) | {"observed": effects.observed(wanted)}
-
-        return self._effects_table(rows, exposure, route, level, draws, seed)
-
-    def response(
-        self,
-        exposure: str,
-        pattern: Any = "impulse",
-        *,
-        occasion: int | None = None,
-        steps: int = 10,
-        level: float = 0.95,
-        draws: int = 1000,
-        seed: int = 0,
-        method: str | None = None,
-        history: str = "observed",
-        copies: int = 1000,
-    ) -> pd.DataFrame:
-        """The effect 0 to `steps` occasions after one start: of an `"impulse"`, a lasting `"step"`, or any pattern.
-
-        Past a break there is no effect to give. The last three arguments are those of `effect`.
-        """
-        require_count("steps", steps, 0, 1000)
-        if isinstance(pattern, str):
-            require_choice("pattern", pattern, ("impulse", "step"))
-            pattern = [1] * (steps + 1 if pattern == "step" else 1)
-        arm = strategy(pattern)
-        length = steps + 1 if callable(arm) else max(steps + 1, len(arm))
-        wanted = Estimand((arm, ()), length)
-
-        def rows(effects: Effects) -> Iterator[tables.Columns]:
-            start, after = effects.start(occasion), np.arange(length)
-            place = {"q": after, "occasion": effects.person.occasions[start] + after}
-            seen = np.array([effects.observed(wanted, step + 1) for step in range(length)], object)
-            flags = {"observed": seen, "beyond_data": after >= effects.remaining[start]}
-            yield place | effects.response(wanted, start).columns(level) | flags
-
-        return self._effects_table(
-            rows, exposure, Route.of(self.model, wanted, method, history, copies), level, draws, seed
-        )
-
-    def settling(
-        self, exposure: str, *, occasion: int | None = None, level: float = 0.95, draws: int = 1000, seed: int = 0
-    ) -> pd.DataFrame:
-        """After how many further occasions a lasting exposure reaches 80% and 95% of its largest effect."""
-
-        def rows(effects: Effects) -> Iterator[tables.Columns]:
-            start = effects.start(occasion)
-            yield {
-                "occasion": effects.person.occasions[start],
-                "share": np.array(strategies.SHARES),
-            } | strategies.settling(effects, start).columns(level)
-
-        return self._effects_table(rows, exposure, self._linear_route(), level, draws, seed)
-
-    def best_strategy(
-        self,
-        exposure: str,
-        length: int = 7,
-        at_most: int = 3,
-        *,
-        goal: str,
-        by: str = "final",
-        occasion: int | None = None,
-        level: float = 0.95,
-        draws: int = 1000,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        """Ranks the observed patterns of `length` occasions that have `at_most` so many exposures.
-
-        Args:
-            goal: Whether a `"lower"` or a `"higher"` outcome is better.
-            by: The effect on the `"final"` occasion; the `"mean"` effect; or the `"fastest"` to reach 80% of the best
-                effect that any of the patterns reaches, with ties settled by the mean effect.
-        """
-        require_count("length", length, 1, 30)
-        require_count("at_most", at_most, 1, length)
-        require_choice("goal", goal, ("lower", "higher"))
-        require_choice("by", by, ("final", "mean", "fastest"))
-        self._require_binary(exposure)
-        self._require_room(length, "length")
-
-        def rows(effects: Effects) -> Iterator[tables.Columns]:
-            patterns, result = strategies.ranking(
-                effects, effects.start(occasion), length, at_most, 1 if goal == "higher" else -1, by
-            )
-            if patterns and np.isfinite(result.estimate).all():
-                yield {"rank": np.arange(1, len(patterns) + 1), "pattern": np.array(patterns, object)} | result.columns(
-                    level
-                )
-
-        return self._effects_table(rows, exposure, self._linear_route(), level, draws, seed)
-
-    def positivity(self, exposure: str, longest: int = 10) -> pd.DataFrame:
-        """For each length: how many of the possible patterns of a 0/1 exposure occur in the series."""
-        require_count("longest", longest, 1, 30)
-        index, lengths = self._require_binary(exposure), np.arange(1, longest + 1)
-
-        def rows(who: int) -> Iterator[tables.Columns]:
-            seen = np.array(
-                [
-                    len(np.unique(positivity.windows(self.series[who], index, length), axis=0))
-                    for length in lengths.tolist()
-                ]
-            )
-            yield {"length": lengths, "observed": seen, "possible": 2**lengths, "share": seen / 2**lengths}
-
-        return self._table(rows)
-
-    def lag_sensitivity(
-        self,
-        exposure: str,
-        estimand: str = "total",
-        q: int | None = None,
-        *,
-        lags: Any = (1, 2, 3),
-        **options: Any,
-    ) -> pd.DataFrame:
-        """An effect, averaged over the occasions, when the model is refitted with each number of lags."""
-        lags = columns.as_list(lags)
-        parts = [
-            self.model.with_lags(count).fit_sample(self.sample).effect(exposure, estimand, q, average=True, **options)
-            for count in lags
-        ]
-        for count, part in zip(lags, parts, strict=True):
-            part.insert(1, "lags", count)
-        return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
-
-    def summary(self) -> Summary:
-        return summary.of_fit(self)
-
-    def __repr__(self) -> str:
-        return f"<CausalFit: {self.model.description} {summary.outcome(self)}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    # What follows serves the tables, the figures and the report.
-
-    def only(self, who: int) -> "CausalFit":
-        """The same fit for one person. It cannot be refitted or saved, as its sample's rows are still everyone's."""
-        own = slice(who, who + 1)
-        return CausalFit(
-            self.model,
-            replace(self.sample, people=self.sample.people[own]),
-            self.series[own],
-            self.fits[own],
-            self.completed[own],
-        )
-
-    def paths(self, who: int) -> list[Float[np.ndarray, "2 term+1 row"]]:
-        length = len(self.series[who].occasions)
-        pairs = zip(self.model.equations, self.fits[who], strict=True)
+    def statuses(self) -> Sequence[str]:
         return [
-            np.full((2, len(equation.names), length), np.nan) if fit.paths is None else fit.paths
-            for equation, fit in pairs
+            next((one.status for one in own if one.paths is None), min(one.status for one in own)) for own in self.fits
         ]
 
-    def solutions(self, who: int, which: int) -> list[Solution]:
-        """One equation as the estimation layer takes it up again: once, or once for each imputation."""
-        fit, person, request = self.fits[who][which], self.series[who], self.model.requests[which]
-        assert fit.points is not None and fit.roots is not None
-        versions = self.completed[who] if len(fit.points) > 1 else [person.values]
-        data = (request.regression(self.model.equations[which], values, person.position) for values in versions)
+    def flagged(self) -> pd.DataFrame:
+        return self.glance().query("message != ''")
+
+    def sections(self, method: Method) -> list[Block]:
+        alone, table = len(self.fits) == 1, self.tidy(method.level)
+        effects = "With interactions, see effect()." if self.model.interactions else summary.median_effects(self)
+        heading = Heading("Effects, averaged over the occasions" + " (median over people)" * (not alone))
         return [
-            Solution(Candidate(one, fit.structure, point), root, fit.loglik, 0)
-            for one, point, root in zip(data, fit.points, fit.roots, strict=True)
+            Heading("Coefficients"),
+            (summary.coefficient_table if alone else summary.kinds_table)(table),
+            heading,
+            effects,
+            _CAUTION,
         ]
 
-    def draws(self, who: int, count: int, seed: int) -> Paths:
-        """A single draw of NaN stands in where none can be made."""
-        require_count("draws", count, 0, 100_000)
-        require_count("seed", seed, 0, 2**63)
-        if 8 * count * sum(path[0].size for path in self.paths(who)) > MOST_DRAW_BYTES:
-            raise InputError(
-                f"{count:,} draws of this series would take over {MOST_DRAW_BYTES / 1e9:.0f} GB. Use fewer draws=."
-            )
-        if (drawn := self._drawn.get((who, count, seed))) is None:
-            drawn = [self._draw(who, which, count, seed) for which in range(len(self.model.equations))]
-            with self._lock:
-                self._drawn[who, count, seed] = drawn
-                while sum(path.nbytes for kept in self._drawn.values() for path in kept) > _KEPT_BYTES:
-                    self._drawn.popitem(last=False)
-        return drawn
+    def page(self, method: Method) -> Page:
+        def section(who: int) -> tuple[str, list[Part]]:
+            return "", list(self.only(who)._parts(method)) if who in self.fitted else []
 
-    def _draw(self, who: int, which: int, count: int, seed: int) -> np.ndarray:
-        if not count or not self.sample.has_data or self.fits[who][which].points is None:
-            return np.full((*self.paths(who)[which].shape[1:], 1), np.nan)
-        generator, solutions = np.random.default_rng([*self._seed(who, seed), 0, which]), self.solutions(who, which)
-        open_terms = self.model.requests[which].open_terms
-        parts = [posterior.draw(solution, open_terms, -(-count // len(solutions)), generator) for solution in solutions]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, 2)[..., :count]
-
-    def _seed(self, who: int, seed: int) -> np.ndarray:
-        return person_seeds([self.sample.people[who]], seed)[0]
-
-    def _table(
-        self, rows: Callable[[int], Iterable[tables.Columns]], blank: Sequence[str] = (), progress: str | None = None
-    ) -> pd.DataFrame:
-        everyone = list(np.arange(len(self.series))[:, None])
-        return tables.stacked(
-            self.sample.people,
-            [part for _, part in parallel.map_chunks(lambda who: list(rows(int(who[0]))), everyone, progress)],
-            blank,
+        alone, parts = len(self.fits) == 1, [Heading("Results"), _ESTIMANDS]
+        parts += ["Intervals for effects need the data, and this fit was saved without them."] * (
+            not self.sample.has_data
+        )
+        results = () if not len(self.fitted) else [_CAUTION, *self._parts(method)] if alone else self.sections(method)
+        return Page(
+            "Time-varying causal effects",
+            [*parts, *results],
+            self._methods(method),
+            None if alone else section,
+            _MOST_PEOPLE,
         )
 
-    def _effects_table(
-        self,
-        rows: Callable[[Effects], Iterable[tables.Columns]],
-        exposure: str,
-        route: Route,
-        level: float,
-        draws: int,
-        seed: int,
-    ) -> pd.DataFrame:
-        wald.critical_value(level)
-        index = self.model.exposure(exposure)
-        if route.monte_carlo:
-            self.sample.require_data()
+    def without_data(self) -> Self:
+        series = tuple(person._replace(values=np.nan * person.values) for person in self.series)
+        return replace(self, sample=withholding.sample(self.sample, None), series=series, completed=())
 
-        def own_rows(who: int) -> Iterable[tables.Columns]:
-            point = [path[0][..., None] for path in self.paths(who)]
-            return rows(
-                Effects(
-                    self.model,
-                    self.series[who],
-                    index,
-                    point,
-                    self.draws(who, draws, seed),
-                    route,
-                    self._seed(who, seed),
-                )
+    def verify(self) -> None:
+        super().verify()
+        for _, person, own in zip(self.sample.people, self.series, self.fits, strict=True):
+            rows, pairs = len(person.position), zip(own, self.model.equations, strict=True)
+            require_shapes([(person.values, (len(self.sample.variables), rows)), (person.occasions, (rows,))])
+            require_shapes(
+                (one.paths, (2, len(equation.names), rows)) for one, equation in pairs if one.paths is not None
             )
 
-        table = self._table(own_rows, ["estimate", "lower", "upper"], "Effects")
-        return table.astype({"observed": "boolean"}) if "observed" in table else table
-
-    def _require_room(self, occasions: int, argument: str) -> None:
-        runs = [
-            person.position.max() + 1 - self.model.lags
-            for person, own in zip(self.series, self.fits, strict=True)
-            if own[0].paths is not None
+    def _parts(self, method: Method) -> Iterator[Part]:
+        """Of the only person."""
+        level, intervals = method.level, {name: value for name, value in method._asdict().items() if name != "ci"}
+        changes = [
+            f"In the equation of {equation}, "
+            f"{'the noise variance' if term == 'noise' else f'the coefficient of {term}'} changes at occasion "
+            f"{occasion}" + (f" ({level:.0%} interval {lower:.0f} to {upper:.0f})." if pd.notna(lower) else ".")
+            for _, equation, term, occasion, lower, upper in self.change_points(level).itertuples(index=False)
         ]
-        if runs and occasions > max(runs):
-            raise InputError(
-                f"This spans {occasions} occasions, but after its lags no series has over {max(runs)} without a "
-                f"break. Use a smaller {argument}=."
+        yield from [Heading("Coefficients"), Bullets(changes or ["No coefficient has a change point."])]
+        yield Figure("The outcome's coefficients over time", "coefficient_paths", self, intervals)
+        caption = f"Coefficients and variances, with {level:.0%} intervals that take the change points as known"
+        yield Table.of(summary.coefficient_table(self.tidy(level)), caption)
+        # With interactions an effect is simulated from the data.
+        for name in self.model.exposures * (self.sample.has_data or not self.model.interactions):
+            asked = summary.main_effects(self).items()
+            rows = {title: self.effect(name, *estimand, average=True, **intervals) for title, estimand in asked}
+            table = pd.concat(rows).droplevel(1)[["estimate", "lower", "upper"]]
+            yield Heading(f"Effects of one unit of {name}")
+            yield Table.of(
+                table.map(number),
+                f"Averaged over the occasions, with {level:.0%} intervals",
+                table["lower"] * table["upper"] > 0,
+            )
+            yield Figure(
+                f"The effects of {name} over time, and the responses to it",
+                "effects_overview",
+                self,
+                {"exposure": name, **intervals},
             )
 
-    def _linear_route(self) -> Route:
-        if self.model.interactions:
-            raise InputError(
-                "With interactions, effects depend on the history. Compare patterns with response() instead."
-            )
-        return Route()
-
-    def _require_binary(self, exposure: str) -> int:
-        index = self.model.exposure(exposure)
-        self.sample.require_data()
-        if not all(positivity.is_binary(person, index) for person in self.series):
-            raise InputError(
-                f"Patterns need an exposure of 0 and 1, and {exposure!r} has other values. Derive one that is "
-                "1 when exposed, with assign()."
-            )
-        return index
+    def _methods(self, method: Method) -> str:
+        model, draws = self.model, method.draws
+        sentences = [
+            "Each person's series was analysed separately, with one regression in state-space form for the outcome "
+            "and one for each covariate.",
+            model.description,
+            *self.sample.method_notes,
+            "Each equation used the occasions at which it and all its regressors were known."
+            * (model.missing == "drop"),
+            "Variances were estimated by maximum likelihood with an exact diffuse start, and coefficients by the "
+            "Kalman smoother.",
+            "Constant, random-walk and piecewise constant coefficients, and their change points, were chosen by a "
+            "penalised likelihood of the standardised data." * any(request.open_terms for request in model.requests),
+            f"Effects follow from the {'Monte Carlo ' * bool(model.interactions)}g-formula.",
+            f"Their {method.level:.0%} intervals come from {draws:,} joint draws of coefficient paths, variances and "
+            "change points, given the kinds of the coefficients." * bool(draws and self.sample.has_data),
+        ]
+        return " ".join(filter(None, sentences))

@@ -1,7 +1,7 @@
 """Fits every equation of every person. An equation uses the occasions at which it and all its regressors are known."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -9,11 +9,9 @@ from jaxtyping import Float
 from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation import parallel
-from fmtsa_jax.estimation.drifting import paths, search, variances
-from fmtsa_jax.estimation.drifting.design import NOISE, Candidate, Regression, Structure
-from fmtsa_jax.estimation.drifting.variances import Solution
 from fmtsa_jax.estimation.estimates import standard_errors
-from fmtsa_jax.estimation.model import (
+from fmtsa_jax.estimation.solver import Status
+from fmtsa_jax.estimation.statuses import (
     BOUNDARY,
     CONVERGED,
     NO_VARIATION,
@@ -22,13 +20,13 @@ from fmtsa_jax.estimation.model import (
     TOO_LITTLE_DATA,
     Failure,
 )
-from fmtsa_jax.estimation.optimiser import Outcome
+from fmtsa_jax.estimation.time_varying import paths, search, variances
+from fmtsa_jax.estimation.time_varying.design import NOISE, Candidate, Regression, Structure
+from fmtsa_jax.estimation.time_varying.variances import Solution
 from fmtsa_jax.models.causal.equations import Equation
+from fmtsa_jax.models.causal.options import CausalOptions
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.text import count
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.model import CausalModel
 
 _ROWS_PER_PARAMETER = 3
 _CHUNK_ROWS = 2**15
@@ -68,14 +66,43 @@ class Person(NamedTuple):
         return cls(series.answers[:, rows], position_in_run(grid.begins[rows]), grid.occasion[rows])
 
 
-def fit_all(model: "CausalModel", people: Sequence[Person], progress: bool) -> list[tuple[EquationFit, ...]]:
+class PersonFit(NamedTuple):
+    """One person's series with the fits of their equations."""
+
+    model: CausalOptions
+    person: Person
+    fits: tuple[EquationFit, ...]
+    completed: Float[np.ndarray, "imputation variable row"] | None
+    has_data: bool
+
+    def paths(self) -> list[Float[np.ndarray, "2 term+1 row"]]:
+        length = len(self.person.occasions)
+        pairs = zip(self.model.equations, self.fits, strict=True)
+        return [
+            np.full((2, len(equation.names), length), np.nan) if fit.paths is None else fit.paths
+            for equation, fit in pairs
+        ]
+
+    def solutions(self, which: int) -> list[Solution]:
+        """One equation as the estimation layer takes it up again: once, or once for each imputation."""
+        fit, person, request = self.fits[which], self.person, self.model.requests[which]
+        assert fit.points is not None and fit.roots is not None
+        versions = self.completed if self.completed is not None and len(fit.points) > 1 else [person.values]
+        data = (request.regression(self.model.equations[which], values, person.position) for values in versions)
+        return [
+            Solution(Candidate(one, fit.structure, point), root, fit.loglik, 0)
+            for one, point, root in zip(data, fit.points, fit.roots, strict=True)
+        ]
+
+
+def fit_all(model: CausalOptions, people: Sequence[Person], progress: bool) -> list[tuple[EquationFit, ...]]:
     lengths = np.array([len(person.position) for person in people])
     order = np.argsort(lengths, kind="stable")
     results: dict[int, tuple[EquationFit, ...]] = {}
     searching = any(request.open_terms for request in model.requests)
     chunks = [order[part] for part in parallel.split(lengths[order], _CHUNK_ROWS // (4 if searching else 1), 512)]
     for chunk, part in parallel.map_chunks(
-        lambda chunk: _fit(model, [people[index] for index in chunk]), chunks, "Fitting" if progress else None
+        lambda chunk: _fit(model, [people[index] for index in chunk]), chunks, "Fitting" * progress
     ):
         results.update(zip(chunk, part, strict=True))
     return [results[index] for index in range(len(lengths))]
@@ -83,12 +110,12 @@ def fit_all(model: "CausalModel", people: Sequence[Person], progress: bool) -> l
 
 def describe(solutions: list[Solution]) -> list[EquationFit]:
     """Puts solutions into the user's units, and failures into words."""
-    good = [solution.candidate for solution in solutions if solution.outcome == Outcome.MINIMUM]
+    good = [solution.candidate for solution in solutions if solution.status == Status.MINIMUM]
     smoothed, fits = iter(paths.smoothed(good) if good else []), []
-    for candidate, root, loglik, outcome in solutions:
+    for candidate, root, loglik, status in solutions:
         data, structure, point = candidate
-        if outcome != Outcome.MINIMUM:
-            fits.append(EquationFit(*_FAILURES.get(outcome, _UNSETTLED), int(data.usable.sum())))
+        if status != Status.MINIMUM:
+            fits.append(EquationFit(*_FAILURES.get(status, _UNSETTLED), int(data.usable.sum())))
             continue
         walks, errors = len(structure.walks), standard_errors(root)
         units = (
@@ -119,16 +146,16 @@ _NO_DRIFT = Failure(
 )
 _UNSETTLED = Failure(NOT_CONVERGED, "The variances had no stable maximum. Let fewer coefficients be random walks.")
 _FAILURES: dict[int, Failure] = {
-    Outcome.ABANDONED: Failure(
+    Status.DEGENERATE: Failure(
         BOUNDARY, "The noise variance goes to zero. Look for a stretch of constant answers, or use fewer random walks."
     ),
-    Outcome.FLAT: Failure(
+    Status.FLAT: Failure(
         NOT_IDENTIFIED, "The data cannot tell the variances apart. Let fewer coefficients be random walks."
     ),
 }
 
 
-def _fit(model: "CausalModel", people: list[Person]) -> list[tuple[EquationFit, ...]]:
+def _fit(model: CausalOptions, people: list[Person]) -> list[tuple[EquationFit, ...]]:
     fits: dict[tuple[int, int], EquationFit] = {}
     waiting: dict[tuple[int, int], Candidate] = {}
     for who, person in enumerate(people):
@@ -140,7 +167,7 @@ def _fit(model: "CausalModel", people: list[Person]) -> list[tuple[EquationFit, 
             if failure := _screen(equation, data, structure, person.occasions):
                 fits[who, which] = EquationFit(*failure, int(data.usable.sum()))
             else:
-                waiting[who, which] = Candidate.guess(data, structure)
+                waiting[who, which] = Candidate.start(data, structure)
     if searched := {key: model.requests[key[1]].open_terms for key in waiting if model.requests[key[1]].open_terms}:
         waiting.update(
             zip(searched, search.choose([waiting[key] for key in searched], list(searched.values())), strict=True)

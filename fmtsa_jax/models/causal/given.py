@@ -1,7 +1,7 @@
 """Coefficients that the user supplies: for true effects, and for simulated series."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,19 +9,17 @@ from jaxtyping import Float
 
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation.drifting.design import NOISE, Structure
+from fmtsa_jax.estimation.time_varying.design import NOISE, Structure
 from fmtsa_jax.models.causal.equations import term
 from fmtsa_jax.models.causal.fitting import EquationFit, Person
-from fmtsa_jax.models.causal.recursion import World
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.model import CausalModel
+from fmtsa_jax.models.causal.options import CausalOptions
+from fmtsa_jax.models.causal.recursion import Trajectory
 
 Coefficients = Mapping[str, Mapping[str, Any]]
 Policy = Callable[[Mapping[str, np.ndarray]], Any]
 
 
-def paths(model: "CausalModel", coefficients: Coefficients, length: int) -> list[Float[np.ndarray, "term+1 row"]]:
+def paths(model: CausalOptions, coefficients: Coefficients, length: int) -> list[Float[np.ndarray, "term+1 row"]]:
     """Unlisted coefficients are 0, and unlisted noise variances 1."""
     if not isinstance(coefficients, Mapping) or not all(isinstance(terms, Mapping) for terms in coefficients.values()):
         raise InputError("Give coefficients as {equation: {term: a number, or one per occasion}}.")
@@ -39,7 +37,7 @@ def paths(model: "CausalModel", coefficients: Coefficients, length: int) -> list
     return list(results.values())
 
 
-def as_fits(model: "CausalModel", coefficients: Coefficients, length: int) -> tuple[EquationFit, ...]:
+def as_fits(model: CausalOptions, coefficients: Coefficients, length: int) -> tuple[EquationFit, ...]:
     fits = []
     for path in paths(model, coefficients, length):
         steps = {term: (np.flatnonzero(np.diff(path[term])) + 1).tolist() for term in range(NOISE, len(path) - 1)}
@@ -52,7 +50,7 @@ def as_fits(model: "CausalModel", coefficients: Coefficients, length: int) -> tu
 
 
 def draw(
-    model: "CausalModel",
+    model: CausalOptions,
     coefficients: Coefficients,
     policies: Mapping[int, Policy],
     people: list[Person],
@@ -73,17 +71,19 @@ def draw(
             uniform.random((rows, size)),
         )
     looks = [term(model.variables, variable, lag) for variable in range(size) for lag in range(1, model.lags + 1)]
-    world = World(
+    trajectory = Trajectory(
         model.equations, [path[..., None] for path in paths(model, coefficients, length)], np.zeros(1, int), past={}
     )
     for row in range(length):
-        world.values = (
-            {key: value * ~opens[row] for key, value in world.values.items()} if opens[row].any() else world.values
+        trajectory.values = (
+            {key: value * ~opens[row] for key, value in trajectory.values.items()}
+            if opens[row].any()
+            else trajectory.values
         )
         for exposure, policy in policies.items():
-            values[row, exposure] = chances[row, exposure] < world.choose(
+            values[row, exposure] = chances[row, exposure] < trajectory.choose(
                 policy, {look.name: look.factors[0] for look in looks}
             )
-        world.advance(dict(enumerate(values[row, :exposures])), list(shocks[row, exposures:]))
-        values[row, exposures:] = [world.values[variable, row][0] for variable in range(exposures, size)]
+        trajectory.advance(dict(enumerate(values[row, :exposures])), list(shocks[row, exposures:]))
+        values[row, exposures:] = [trajectory.values[variable, row][0] for variable in range(exposures, size)]
     return [values[: len(person.position), :, who].T for who, person in enumerate(people)]

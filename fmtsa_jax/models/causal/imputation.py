@@ -4,7 +4,7 @@ A missing value is drawn given everything before and after it. The kinds and cha
 the complete occasions, from which the chains start.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,20 +12,18 @@ from jaxtyping import Array, Float
 
 from fmtsa_jax import engine
 from fmtsa_jax.estimation import device, rubin
-from fmtsa_jax.estimation.drifting import paths, variances
-from fmtsa_jax.estimation.drifting.design import Candidate
-from fmtsa_jax.estimation.model import NOT_CONVERGED
+from fmtsa_jax.estimation.statuses import NOT_CONVERGED
+from fmtsa_jax.estimation.time_varying import paths, variances
+from fmtsa_jax.estimation.time_varying.design import Candidate
 from fmtsa_jax.models.causal import structural
 from fmtsa_jax.models.causal.fitting import EquationFit, Person, describe
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.model import CausalModel
+from fmtsa_jax.models.causal.options import CausalOptions
 
 _CYCLES = 4
 
 
 def impute(
-    model: "CausalModel", person: Person, fits: tuple[EquationFit, ...], count: int, generator: np.random.Generator
+    model: CausalOptions, person: Person, fits: tuple[EquationFit, ...], count: int, generator: np.random.Generator
 ) -> tuple[tuple[EquationFit, ...], Float[np.ndarray, "imputation variable row"]]:
     """The pooled fits, and the completed series. Missing exposures stay missing."""
     completed, exposures = np.repeat(person.values[None], count, 0), len(model.exposures)

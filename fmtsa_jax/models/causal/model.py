@@ -1,40 +1,27 @@
 """The public `CausalModel`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.data.moderators import observe, split_lag
-from fmtsa_jax.errors import FitWarning, InputError, require_choice, require_count, warn
+from fmtsa_jax.errors import InputError, require_count
 from fmtsa_jax.estimation import draws, parallel
-from fmtsa_jax.models.causal import given, imputation, summary
-from fmtsa_jax.models.causal.equations import Equation, Request, build, requests
+from fmtsa_jax.models.causal import given, imputation
 from fmtsa_jax.models.causal.fit import CausalFit
 from fmtsa_jax.models.causal.fitting import Person, fit_all
-from fmtsa_jax.models.naming import as_lists
+from fmtsa_jax.models.causal.options import CausalOptions
+from fmtsa_jax.models.model import Replications, Truth, family, separate_replications
 from fmtsa_jax.models.simulation import require_compliance
 from fmtsa_jax.results.sample import Sample, require_diary
-from fmtsa_jax.text import count
 
-MOST_TERMS = 60
 LONGEST_SERIES = 20_000
 
 
-def _plain(kinds: Any) -> Any:
-    """A copy in plain Python, which can be saved, and which the caller's later changes do not reach."""
-    if isinstance(kinds, Mapping):
-        return {str(name): _plain(kind) for name, kind in kinds.items()}
-    return kinds if isinstance(kinds, str) else [int(point) for point in columns.as_list(kinds)]
-
-
-@checked
-@dataclass(frozen=True)
-class CausalModel:
+@family(outcome="a", exposures=["x"], coefficients="constant")
+class CausalModel(CausalOptions):
     """Effects of exposures on an outcome in one person's series, with coefficients that may change over time.
 
     The outcome depends on its own past, on the exposures now and before, and on the covariates before. Each covariate
@@ -50,42 +37,9 @@ class CausalModel:
             outcomes and covariates.
     """
 
-    outcome: str
-    exposures: Sequence[str]
-    covariates: Sequence[str] = ()
-    _: KW_ONLY
-    lags: int = 1
-    coefficients: Any = "auto"
-    interactions: Sequence[Sequence[str]] = ()
-    missing: str = "drop"
-
-    def __post_init__(self) -> None:
-        for name in ("exposures", "covariates"):
-            object.__setattr__(self, name, tuple(map(str, columns.as_list(getattr(self, name)))))
-        object.__setattr__(self, "interactions", as_lists(self.interactions))
-        if not isinstance(self.outcome, str) or not self.exposures:
-            raise InputError("Name one outcome and at least one exposure.")
-        bases = [columns.fold(split_lag(name)[0]) for name in self.variables]
-        if clashing := [name for name in bases if bases.count(name) > 1 or name in ("intercept", "noise")]:
-            raise InputError(
-                f"{clashing[0]!r} has two meanings in this model. Name each column once, and none 'intercept' or "
-                "'noise'."
-            )
-        require_count("lags", self.lags, 1, 30)
-        require_choice("missing", self.missing, ("drop", "impute"))
-        if (size := len(self.equations[0].terms)) > MOST_TERMS:
-            raise InputError(
-                f"The outcome's equation has {size} terms; the limit is {MOST_TERMS}. Use fewer lags or variables."
-            )
-        assert self.requests, "so that a mistake in them shows now"
-        object.__setattr__(self, "coefficients", _plain(self.coefficients))
-
     def fit(self, diary: Diary, *, imputations: int = 10, seed: int = 0, progress: bool = True) -> CausalFit:
         """Fits every person separately. `imputations` and `seed` serve `missing="impute"`."""
-        fit = self.fit_sample(self._sample(diary), imputations, seed, progress)
-        if problems := list(summary.problems(fit)):
-            warn(f"{summary.outcome(fit)} {problems[0]}", FitWarning)
-        return fit
+        return self.fit_sample(self._sample(diary), imputations, seed, progress).announced()
 
     def given(self, coefficients: Any, diary: Diary) -> CausalFit:
         """A fit with these coefficients instead of estimates, whose effects are the true ones, without intervals.
@@ -128,49 +82,23 @@ class CausalModel:
         values[len(self.exposures) :, draws.Streams(seeds).draw("random", design.grid.lengths) >= compliance] = np.nan
         return design.with_numbers(dict(zip(names, values[drawn], strict=True)), f"Simulated {', '.join(names)}.")
 
-    # What follows serves the fit.
+    # What follows serves the layers above.
 
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return *self.exposures, self.outcome, *self.covariates
+    def replications(self, diary: Diary, people: int, level: float, ci: str) -> Replications:
+        """A coefficient that is found to change counts with its last value."""
+        if people > 1:
+            raise InputError("A CausalModel is for one person, so its design needs people=1.")
+        return separate_replications(self.fit(diary, progress=False), level, ci)
 
-    @cached_property
-    def equations(self) -> tuple[Equation, ...]:
-        return build(self.variables, len(self.exposures), self.lags, self.interactions)
+    def replicates_in_one_batch(self, people: int) -> bool:
+        return people == 1
 
-    @cached_property
-    def requests(self) -> tuple[Request, ...]:
-        return requests(self.equations, self.coefficients)
+    def drawn(self, parameters: Mapping[str, float], design: Diary, generators: Sequence[Any], seed: int) -> Diary:
+        return self.simulate(_nested(parameters), design, seed=seed)
 
-    @property
-    def description(self) -> str:
-        adjusted = f", adjusted for {', '.join(self.covariates)}" * bool(self.covariates)
-        return f"Effects of {', '.join(self.exposures)} on {self.outcome}{adjusted}, with {count(self.lags, 'lag')}."
-
-    def exposure(self, name: str) -> int:
-        for names in (self.exposures, [split_lag(one)[0] for one in self.exposures]):
-            if columns.fold(name) in (folded := list(map(columns.fold, names))):
-                return folded.index(columns.fold(name))
-        raise InputError(f"{name!r} is not among exposures={list(self.exposures)}.")
-
-    def with_lags(self, lags: int) -> "CausalModel":
-        """Without the kinds of terms that the new model lacks."""
-        other = replace(self, lags=lags, coefficients="constant")
-        if not isinstance(self.coefficients, Mapping):
-            return replace(other, coefficients=self.coefficients)
-        kept = {}
-        for name, kinds in self.coefficients.items():
-            old, new = next(
-                pair
-                for pair in zip(self.equations, other.equations, strict=True)
-                if columns.fold(pair[0].name) == columns.fold(name)
-            )
-            kept[name] = (
-                kinds
-                if isinstance(kinds, str)
-                else {term: kind for term, kind in kinds.items() if old.names[old.index(term)] in new.names}
-            )
-        return replace(other, coefficients=kept)
+    def truth(self, parameters: Mapping[str, float], diary: Diary) -> Truth:
+        values = np.concatenate([path[:-1, 0] for path in given.paths(self, _nested(parameters), 1)])
+        return Truth(self.labels, values, range(len(values)))
 
     def fit_sample(self, sample: Sample, imputations: int = 10, seed: int = 0, progress: bool = True) -> CausalFit:
         require_count("imputations", imputations, 2, 200)
@@ -187,7 +115,7 @@ class CausalModel:
 
         everyone = list(np.arange(len(people))[:, None])
         pooled, completed = zip(
-            *(part for _, part in parallel.map_chunks(complete, everyone, "Imputing" if progress else None)),
+            *(part for _, part in parallel.map_chunks(complete, everyone, "Imputing" * progress)),
             strict=True,
         )
         note = f"Missing outcomes and covariates were imputed {imputations} times under the model itself (seed {seed})."
@@ -212,3 +140,13 @@ class CausalModel:
     @staticmethod
     def _people(sample: Sample) -> tuple[Person, ...]:
         return tuple(Person.of(sample, who) for who in range(len(sample.people)))
+
+
+def _nested(parameters: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    nested: dict[str, dict[str, float]] = {}
+    for name, value in parameters.items():
+        equation, colon, term = name.partition(":")
+        if not colon:
+            raise InputError(f"A causal coefficient is named like 'mood: texts[-1]', not {name!r}.")
+        nested.setdefault(equation.strip(), {})[term.strip()] = value
+    return nested

@@ -21,7 +21,7 @@ Strategy = Sequence[Any] | Callable[[Mapping[str, Any]], Any]
 Steps = Iterator[Float[np.ndarray, "start draw"]]
 
 
-class World:
+class Trajectory:
     """One course of events. `values` is keyed by (variable, step); what it lacks is zero."""
 
     def __init__(
@@ -36,9 +36,9 @@ class World:
         self.lags = max(lag for equation in equations for term in equation.terms for _, lag in term.factors)
 
     def advance(
-        self, exposures: Mapping[int, Any], shocks: Sequence[Any] | None = None, held: "World | None" = None
+        self, exposures: Mapping[int, Any], shocks: Sequence[Any] | None = None, held: "Trajectory | None" = None
     ) -> np.ndarray:
-        """Returns the outcome. With `held`, the future sees that world's outcome and covariates, not these."""
+        """Returns the outcome. With `held`, the future sees that trajectory's outcome and covariates, not these."""
         step, rows, results = self.step, self.starts + self.step, []
         self.values = {key: value for key, value in self.values.items() if key[1] >= step - self.lags}
         self.values |= {(variable, step): value for variable, value in exposures.items() if np.any(value)}
@@ -85,12 +85,12 @@ def exact(
     direct: bool,
 ) -> Steps:
     """The change in the outcome at each step. A `direct` effect passes through no other outcome or covariate."""
-    world = World(equations, paths, starts)
-    unchanged = World(equations, paths, starts) if direct else None
-    return (world.advance({exposure: world.choose(contrast, {})}, held=unchanged) for _ in itertools.count())
+    trajectory = Trajectory(equations, paths, starts)
+    unchanged = Trajectory(equations, paths, starts) if direct else None
+    return (trajectory.advance({exposure: trajectory.choose(contrast, {})}, held=unchanged) for _ in itertools.count())
 
 
-class Circumstances(NamedTuple):
+class Conditions(NamedTuple):
     """What the Monte Carlo route takes as given.
 
     Attributes:
@@ -112,11 +112,11 @@ def simulated(
     exposure: int,
     arms: tuple[Strategy, Strategy],
     direct: bool,
-    given: Circumstances,
+    given: Conditions,
 ) -> Steps:
     """The outcome under the first strategy minus that under the second, for every copy."""
     past = {(variable, -lag): given.values[variable, given.history - lag] for variable, lag in given.names.values()}
-    treated, control = (World(equations, paths, starts, past) for _ in arms)
+    treated, control = (Trajectory(equations, paths, starts, past) for _ in arms)
     exposures = given.values[: equations[0].variable]
     exposures = np.where(np.isnan(exposures), np.nanmean(exposures, 1, keepdims=True), exposures)
     for step in itertools.count():

@@ -1,53 +1,14 @@
-"""A causal fit in words and small tables."""
+"""The small tables of a causal fit's summary, report and command."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation import parallel
-from fmtsa_jax.text import Block, Heading, Summary, count, number
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.fit import CausalFit
-
-CAUTION = (
-    "The effects are causal only if each exposure precedes the outcome of its occasion, and if nothing but the model's "
-    "past values and the drift of its intercept moves both."
-)
-
-
-def of_fit(fit: "CausalFit") -> Summary:
-    blocks: list[Block] = [fit.model.description, outcome(fit), Heading("Data"), *fit.sample.notes]
-    if found := list(problems(fit)):
-        blocks += [Heading("Problems"), *found]
-    if len(table := fit.tidy()):
-        blocks += [Heading("Coefficients"), coefficient_table(table) if len(fit.series) == 1 else kinds_table(table)]
-        blocks += [Heading("Effects, averaged over the occasions" + " (median over people)" * (len(fit.series) > 1))]
-        blocks += (
-            [median_effects(fit), CAUTION]
-            if not fit.model.interactions
-            else ["With interactions, see effect().", CAUTION]
-        )
-    return Summary.of(blocks)
-
-
-def outcome(fit: "CausalFit") -> str:
-    fitted = sum(all(one.paths is not None for one in own) for own in fit.fits)
-    used = count(sum(own[0].n_obs for own in fit.fits if own[0].paths is not None), "occasion")
-    people = count(len(fit.fits), "person", "people")
-    return f"{fitted:,} of {people} fitted; the outcome's equation has {used} with all it needs."
-
-
-def problems(fit: "CausalFit") -> Iterator[str]:
-    groups = fit.glance().query("message != ''").groupby(["equation", "status", "message"], sort=False)["person"]
-    for (equation, status, message), people in list(groups)[:10]:
-        who = f"{'Person' if len(people) == 1 else 'People'} {listing(people, 10)}"
-        yield f"{who}, equation of {equation} ({status}): {message}"
-    if groups.ngroups > 10:
-        yield f"There are {groups.ngroups - 10:,} more; glance() and fits.csv list them all."
+from fmtsa_jax.models.causal.queries import CausalQueries
+from fmtsa_jax.text import number
 
 
 def coefficient_table(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,13 +30,13 @@ def kinds_table(table: pd.DataFrame) -> pd.DataFrame:
     return counts.reindex(columns=["constant", "piecewise", "random_walk"], fill_value=0)
 
 
-def main_effects(fit: "CausalFit") -> dict[str, tuple[str, int | None]]:
+def main_effects(fit: CausalQueries) -> dict[str, tuple[str, int | None]]:
     """The estimands that summaries, reports and the command show. A simulated sum without end is too slow for them."""
     endless = {} if fit.model.interactions else {"cumulative overall": ("cumulative_overall", None)}
     return {"contemporaneous": ("contemporaneous", None), "lag, q=1": ("lag", 1), "total, q=1": ("total", 1), **endless}
 
 
-def all_effects(fit: "CausalFit", qs: Sequence[int], intervals: dict[str, Any]) -> pd.DataFrame:
+def all_effects(fit: CausalQueries, qs: Sequence[int], intervals: dict[str, Any]) -> pd.DataFrame:
     """Every estimand that needs no pattern, in one table. It goes person by person, so that each is drawn once."""
     asked = [one for one in main_effects(fit).values() if one[1] is None] + [("cumulative_direct", None)]
     asked += [(name, q) for name in ("direct", "lag", "total") for q in qs]
@@ -96,7 +57,7 @@ def all_effects(fit: "CausalFit", qs: Sequence[int], intervals: dict[str, Any]) 
     return table[[*first, *table.columns.drop(first)]]
 
 
-def median_effects(fit: "CausalFit") -> pd.DataFrame:
+def median_effects(fit: CausalQueries) -> pd.DataFrame:
     medians = {
         exposure: {
             title: fit.effect(exposure, *estimand, average=True, draws=0)["estimate"].median()

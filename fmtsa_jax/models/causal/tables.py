@@ -1,18 +1,16 @@
 """One person's coefficients and variances, as columns."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fmtsa_jax.estimation import wald
-from fmtsa_jax.estimation.drifting import posterior
-from fmtsa_jax.estimation.drifting.design import NOISE
-from fmtsa_jax.results.fit import criteria
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.causal.fit import CausalFit
+from fmtsa_jax.estimation.time_varying import posterior
+from fmtsa_jax.estimation.time_varying.design import NOISE
+from fmtsa_jax.models.causal.fitting import PersonFit
+from fmtsa_jax.results.tables import criteria
 
 Columns = dict[str, Any]
 
@@ -38,9 +36,9 @@ def stacked(people: pd.Index, parts: Sequence[Sequence[Columns]], blank: Sequenc
     return pd.DataFrame({"person": people.take(owners), **(columns or dict.fromkeys(blank, ()))})
 
 
-def coefficients(fit: "CausalFit", who: int, level: float, draws: Sequence[np.ndarray] | None) -> Iterator[Columns]:
-    first, occasions = fit.model.lags, fit.series[who].occasions
-    for which, (equation, own, path) in enumerate(zip(fit.model.equations, fit.fits[who], fit.paths(who), strict=True)):
+def coefficients(fit: PersonFit, level: float, draws: Sequence[np.ndarray] | None) -> Iterator[Columns]:
+    first, occasions = fit.model.lags, fit.person.occasions
+    for which, (equation, own, path) in enumerate(zip(fit.model.equations, fit.fits, fit.paths(), strict=True)):
         estimate, se = path[:, :-1, first:]
         limits = wald.limits(estimate, se, level)
         if draws is not None:
@@ -63,9 +61,9 @@ def coefficients(fit: "CausalFit", who: int, level: float, draws: Sequence[np.nd
             )
 
 
-def parameters(fit: "CausalFit", who: int, level: float) -> Iterator[Columns]:
-    occasions = fit.series[who].occasions
-    for equation, own in zip(fit.model.equations, fit.fits[who], strict=True):
+def parameters(fit: PersonFit, level: float) -> Iterator[Columns]:
+    occasions = fit.person.occasions
+    for equation, own in zip(fit.model.equations, fit.fits, strict=True):
         if own.paths is None or own.variances is None:
             continue
         structure = own.structure
@@ -90,12 +88,13 @@ def parameters(fit: "CausalFit", who: int, level: float) -> Iterator[Columns]:
                 "parameter": "variance" if is_variance else "coefficient",
             }
             span = {"first": occasions[rows], "last": occasions[np.append(rows[1:], 0) - 1]}
-            yield labels | span | {"estimate": estimate, "se": se, **limits}
+            p = np.nan * se if is_variance else wald.p_values(estimate, se)
+            yield labels | span | {"estimate": estimate, "se": se, **limits, "p": p}
 
 
-def outcomes(fit: "CausalFit", who: int) -> Iterator[Columns]:
+def outcomes(fit: PersonFit) -> Iterator[Columns]:
     """The diffuse levels count as parameters, as in statsmodels."""
-    for equation, own in zip(fit.model.equations, fit.fits[who], strict=True):
+    for equation, own in zip(fit.model.equations, fit.fits, strict=True):
         size = len(equation.terms) + 1 + len(own.structure.walks) + len(own.structure.changes)
         yield {
             "equation": equation.name,
@@ -105,12 +104,12 @@ def outcomes(fit: "CausalFit", who: int) -> Iterator[Columns]:
         }
 
 
-def change_points(fit: "CausalFit", who: int, level: float) -> Iterator[Columns]:
-    occasions = fit.series[who].occasions
-    for which, (equation, own) in enumerate(zip(fit.model.equations, fit.fits[who], strict=True)):
+def change_points(fit: PersonFit, level: float) -> Iterator[Columns]:
+    occasions = fit.person.occasions
+    for which, (equation, own) in enumerate(zip(fit.model.equations, fit.fits, strict=True)):
         chances = {}
-        if own.points is not None and fit.sample.has_data:
-            chances = posterior.locations(fit.solutions(who, which)[0].candidate, fit.model.requests[which].open_terms)
+        if own.points is not None and fit.has_data:
+            chances = posterior.locations(fit.solutions(which)[0].candidate, fit.model.requests[which].open_terms)
         for term, row in sorted(own.structure.changes):
             limits = np.full(2, np.nan)
             if (term, row) in chances:

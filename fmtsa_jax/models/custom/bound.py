@@ -1,55 +1,63 @@
 """A user's model as the estimation layer takes it. Each entry of each parameter is a row, whose block is its name."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.data.moderators import Moderator
-from fmtsa_jax.engine import Gaussian, Occasion
+from fmtsa_jax.engine.system import Gaussian, Occasion
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device
-from fmtsa_jax.estimation.filtered import Filtered
-from fmtsa_jax.estimation.model import BOUNDARY, Failure, Guesses, Model, Quantities
-from fmtsa_jax.estimation.parameters import Affine, Label
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.model import StartingValues
+from fmtsa_jax.estimation.parameters import Affine, ParameterTable
 from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.estimation.statuses import Failure, Fault
 from fmtsa_jax.models import naming
 from fmtsa_jax.models.custom.dynamics import CustomDynamics, reaches, traced
-from fmtsa_jax.models.moderated_var import checks
+from fmtsa_jax.models.series import checks
+from fmtsa_jax.models.series.bound import BoundSeries
+from fmtsa_jax.results.sample import Sample
 
-if TYPE_CHECKING:
-    from fmtsa_jax.models.custom.model import StateSpaceModel
 
+class BoundCustom(BoundSeries):
+    options: Any
 
-class BoundCustom(Filtered):
-    def __init__(self, options: "StateSpaceModel", moderators: Sequence[Moderator]) -> None:
-        self.options, self.variables = options, tuple(options.variables)
-        self.terms = tuple(term for moderator in moderators for term in moderator.terms)
-        self.nodes: dict[str, int] = {}
-        shapes = tuple((name, np.shape(one.start)) for name, one in options.parameters.items())
-        self._start, lower, self._upper, self._scale = np.concatenate(
-            [one.columns for one in options.parameters.values()], 1
-        )
+    @cached_property
+    def table(self) -> ParameterTable:
+        (_, lower, upper, _), options = self._columns, self.options
         naming.require_size(len(lower))
-        labels = [
-            Label(name + (str(list(index)) if shape else ""), None)
-            for name, shape in shapes
-            for index in np.ndindex(shape)
-        ]
+        entries = ((name, index) for name, shape in self._shapes for index in np.ndindex(shape))
+        labels = [Label(name + str(list(index)) * bool(index), None) for name, index in entries]
         tied = naming.parameter_table(labels, (), options.fixed, options.equal)
-        if ((tied.source < 0) & ((tied.fixed < lower) | (tied.fixed > self._upper))).any():
+        if ((tied.source < 0) & ((tied.fixed < lower) | (tied.fixed > upper))).any():
             raise InputError("A fixed value lies outside its parameter's bounds.")
-        self.table = replace(tied, lower=lower)
-        example = {name: np.ones(shape) for name, shape in shapes}
-        system = traced(options.system, Occasion, example, dict.fromkeys(self.terms, np.ones(())))
-        initial = None if options.initial is None else traced(options.initial, Gaussian, example)
-        self.dynamics = CustomDynamics(
-            system, initial, shapes, tuple(self._scale.tolist()), len(self.variables), self.terms
-        )
-        assert self.dynamics.states, "so that a mistake in the function shows now"
+        return replace(tied, lower=lower)
+
+    @cached_property
+    def dynamics(self) -> CustomDynamics:
+        example = {name: np.ones(shape) for name, shape in self._shapes}
+        system = traced(self.options.system, Occasion, example, dict.fromkeys(self.terms, np.ones(())))
+        initial = self.options.initial and traced(self.options.initial, Gaussian, example)
+        scales = tuple(self._columns[3].tolist())
+        return CustomDynamics(system, initial, self._shapes, scales, len(self.variables), self.terms, self.run_in)
+
+    @cached_property
+    def slopes(self) -> Mapping[int, Label]:
+        """The parameters that may be zero, and that do nothing while the moderators are."""
+        if not self.terms:
+            return {}
+        start, lower, upper, scale = self._columns
+        # Away from the start, where a product of parameters may hide one of them.
+        reach = device.call(reaches, (self.dynamics,), np.minimum(start + 0.1 * scale, (start + upper) / 2) / scale)
+        return {
+            row: Label(naming.BLOCKS[np.flatnonzero(acts.any(0))[-1]], None, moderator=self.terms[acts.any(1).argmax()])
+            for row, (at_zero, acts) in enumerate(zip(reach[:, 0], reach[:, 1:], strict=True))
+            if lower[row] < 0 < upper[row] and acts.any() and not at_zero.any()
+        }
 
     @property
     def description(self) -> str:
@@ -57,68 +65,43 @@ class BoundCustom(Filtered):
         return f"A user-defined state-space model of {', '.join(self.variables)}{moderation}."
 
     def methods(self) -> str:
-        return self.description
+        return " ".join([self.description, *naming.constraint_words(self.options)])
 
-    def rows(self, name: str) -> list[int]:
-        return naming.Names(self.table.labels)[name]
-
-    def plain(self) -> dict[str, Any]:
-        return {"name": "StateSpaceModel", "options": None}
+    def prepared(self, sample: Sample) -> Sample:
+        return sample
 
     def screen(self, series: Series) -> dict[int, Failure]:
         return checks.screen(0, series, self.variables, self.terms, np.append(3, np.ones(len(self.terms))))
 
     def to_internal(self, units: Units) -> Affine:
-        people = units.answer_scale.shape[1]
-        return Affine(np.tile(np.diag(1 / self._scale), (people, 1, 1)), np.zeros((people, len(self._scale))))
+        people, scale = units.answer_scale.shape[1], self._columns[3]
+        return Affine(np.tile(np.diag(1 / scale), (people, 1, 1)), np.zeros((people, len(scale))))
 
-    def constants(
-        self, standardised: Series, units: Units, proper: bool = False
-    ) -> Float[np.ndarray, "person constant"]:
+    def constants(self, standardised: Series, units: Units, proper: bool = False) -> np.ndarray:
         stacked = np.concatenate(units).T
         return np.broadcast_to(stacked, (len(standardised), stacked.shape[1]))
 
-    def guesses(self, standardised: Series) -> Guesses:
-        points = np.tile(self._start / self._scale, (len(standardised), 2, 1))
-        return Guesses(points, standardised.occasions_answered()[:, None, None] / 4 * np.eye(len(self._start)))
+    def starting_values(self, standardised: Series) -> StartingValues:
+        points = np.tile(self._columns[0] / self._columns[3], (len(standardised), 2, 1))
+        return StartingValues(points, standardised.occasions_answered()[:, None, None] / 4 * np.eye(len(self.table)))
 
-    def inspect(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> dict[int, Failure]:
-        return {
-            person: Failure(
-                BOUNDARY,
-                f"{self.table.labels[row].name!r} runs past its upper bound. Fix it there, or raise the bound.",
-            )
-            for person, row in np.argwhere((internal * self._scale > self._upper) & (self.table.source >= 0)).tolist()
-        }
+    def faults(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> list[Fault]:
+        beyond = (internal * self._columns[3] > self._columns[2]) & (self.table.source >= 0)
+        advice = "Fix it there, or raise the bound."
+        return [Fault(beyond.T, [f"{label.name!r} runs past its upper bound. {advice}" for label in self.table.labels])]
 
     def rescaling(self, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
         raise InputError("A user-defined model has no standardised estimates. Use standardised=False.")
 
-    def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
-        raise InputError("A user-defined model has no network. Its estimates are in fit.tidy().")
+    def _other_obstacle(self, wider: Self) -> str | None:
+        same = (self.dynamics.system, self.dynamics.initial) == (wider.dynamics.system, wider.dynamics.initial)
+        return None if same else "only one function under different fixed= or equal= is known to be nested"
 
     @cached_property
-    def slopes(self) -> Mapping[int, Label]:
-        """The parameters that may be zero, and that do nothing while the moderators are."""
-        if not self.terms:
-            return {}
-        # Away from the start, where a product of parameters may hide one of them.
-        typical = np.minimum(self._start + 0.1 * self._scale, (self._start + self._upper) / 2) / self._scale
-        reach = device.call(reaches, (self.dynamics,), typical)
-        may_be_zero = (self.table.lower < 0) & (self._upper > 0)
-        return {
-            row: Label(naming.BLOCKS[np.flatnonzero(acts.any(0))[-1]], None, moderator=self.terms[acts.any(1).argmax()])
-            for row, (at_zero, acts) in enumerate(zip(reach[:, 0], reach[:, 1:], strict=True))
-            if may_be_zero[row] and acts.any() and not at_zero.any()
-        }
+    def _columns(self) -> Float[np.ndarray, "4 row"]:
+        """The start, the bounds and the scale."""
+        return np.concatenate([one.columns for one in self.options.parameters.values()], 1)
 
-    def meaning(self, label: Label) -> Hashable:
-        return label
-
-    def obstacle_to_nesting(self, wider: Model) -> str | None:
-        if not isinstance(wider, BoundCustom) or (self.dynamics.system, self.dynamics.initial) != (
-            wider.dynamics.system,
-            wider.dynamics.initial,
-        ):
-            return "only one function under different fixed= or equal= is known to be nested"
-        return None if self.table.lies_within(wider.table, self.meaning) else "neither model contains the other"
+    @property
+    def _shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        return tuple((name, np.shape(one.start)) for name, one in self.options.parameters.items())

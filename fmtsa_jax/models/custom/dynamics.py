@@ -26,22 +26,15 @@ class CustomDynamics:
     scales: tuple[float, ...]
     items: int
     terms: tuple[str, ...]
+    run_in: bool
 
     @cached_property
     def states(self) -> int:
         """Also checks what the user's functions return."""
         occasion, start = self.system.shapes, self.initial and self.initial.shapes
         states, items = (*occasion.transition.shape, 1)[0], self.items
-        shapes = [
-            (states, states),
-            (states, states),
-            (states,),
-            (items, states),
-            (items,),
-            (items, items),
-            (states,),
-            (states, states),
-        ]
+        square, vector = (states, states), (states,)
+        shapes = [square, square, vector, (items, states), (items,), (items, items), vector, square]
         for name, array, shape in zip(
             Occasion._fields + Gaussian._fields, (*occasion, *(start or ())), shapes, strict=False
         ):
@@ -66,7 +59,7 @@ class CustomDynamics:
 
         state = jax.vmap(start, -1, -1)(vector)
         given = state if self.initial else None
-        return vector, Starts(given, given, state)
+        return vector, Starts(given, given, None if self.run_in else state)
 
     def occasion(self, vector: Array, covariates: Float[Array, "covariate lane"]) -> Occasion:
         return jax.vmap(self._standardised, -1, -1)(vector, covariates)
@@ -84,7 +77,7 @@ class CustomDynamics:
 
     def _named(self, vector: Any) -> dict[str, Any]:
         values, ends = (
-            vector[: len(self.scales)] * np.array(self.scales),
+            vector[: len(self.scales)] * np.array(self.scales, vector.dtype),
             np.cumsum([np.prod(shape, dtype=int) for _, shape in self.shapes]),
         )
         return {

@@ -1,20 +1,26 @@
-"""The public `StateSpaceModel` and `Parameter`."""
+"""The public `StateSpaceModel`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, field
+from typing import Any, ClassVar
 
-from fmtsa_jax.arguments import checked
+import jax.numpy as jnp
+
+from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.engine import Gaussian, Occasion
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.models.custom.bound import BoundCustom
 from fmtsa_jax.models.custom.parameters import Parameter
-from fmtsa_jax.models.series_model import SeriesModel
-from fmtsa_jax.results.sample import Sample
+from fmtsa_jax.models.model import family
+from fmtsa_jax.models.series.model import SeriesModel
 
 
-@checked
-@dataclass(frozen=True)
+def _autoregression(values: dict[str, Any], _: dict[str, Any]) -> Occasion:
+    return Occasion(values["carry"].reshape(1, 1), jnp.exp(values["log_variance"]).reshape(1, 1), values["level"][None])
+
+
+@family(system=_autoregression, parameters={"carry": 0.2, "log_variance": 0.0, "level": 0.0}, variables=["a"])
 class StateSpaceModel(SeriesModel):
     """Your own linear Gaussian model. Arguments that are not listed here are those of `ModeratedVAR`.
 
@@ -25,33 +31,34 @@ class StateSpaceModel(SeriesModel):
             By default that state is stationary.
     """
 
-    system: Callable[[dict[str, Any], dict[str, Any]], Occasion]
+    system: Callable[[dict[str, Any], dict[str, Any]], Occasion] = field()  # type: ignore[assignment]
     parameters: Mapping[str, Any]
     variables: Sequence[str]
     moderators: Sequence[str] = ()
     _: KW_ONLY
     initial: Callable[[dict[str, Any]], Gaussian] | None = None
-    center: bool = False
-    fill: Any = "auto"
-    categorical: Sequence[str] = ()
-    fixed: Mapping[str, float] = field(default_factory=dict)
-    equal: Sequence[Sequence[str]] = ()
+    holds_code: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        self._check_shared_options()
+        self.check_options()
         if not callable(self.system) or not (self.initial is None or callable(self.initial)):
             raise InputError("system= and initial= must be functions.")
         if not isinstance(self.parameters, Mapping) or not self.parameters:
             raise InputError("parameters= takes a dict of starting values, such as {'carry': 0.3}.")
-        self._store(
-            "parameters",
-            {str(name): one if isinstance(one, Parameter) else Parameter(one) for name, one in self.parameters.items()},
-        )
+        given = self.parameters.items()
+        self.parameters = {str(name): one if isinstance(one, Parameter) else Parameter(one) for name, one in given}
 
     # What follows serves the layers above.
 
-    def bind_sample(self, sample: Sample) -> tuple[BoundCustom, Sample]:
-        return BoundCustom(self, sample.moderators), sample
+    @property
+    def nodes(self) -> Mapping[str, int]:
+        return {}
 
-    def generating(self) -> Self:
-        return self
+    def bound(self, moderators: tuple[Moderator, ...], has_breaks: bool, run_in: bool = False) -> BoundCustom:
+        return BoundCustom(self, moderators, has_breaks, run_in)
+
+    def nesting_conditions(self) -> dict[str, Any]:
+        return {}
+
+    def meaning(self, label: Label) -> Hashable:
+        return label

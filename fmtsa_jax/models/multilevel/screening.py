@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure
 from fmtsa_jax.estimation.series import Series
-from fmtsa_jax.models.moderated_var import checks
+from fmtsa_jax.estimation.statuses import NO_VARIATION, TOO_LITTLE_DATA, Failure
+from fmtsa_jax.models.series import checks
 from fmtsa_jax.text import count
 
 # Cells of a matrix over one person's parameters, summed over people: 2 GB, of which a fit holds several.
@@ -32,5 +32,10 @@ def whole_sample(
     for item in np.flatnonzero(~(low < high).any(1)).tolist():
         return Failure(NO_VARIATION, f"{variables[item]!r} never varies within a person. Leave that variable out.")
     needs = np.full(1 + len(terms), 2 + lags * len(variables))
-    failure = checks.screen(lags, series.merged(), variables, terms, needs).get(0)
-    return failure and failure._replace(message=failure.message.replace(", or fit with pooled=True", ""))
+    return checks.screen(lags, series.merged(), variables, terms, needs, pooling="").get(0)
+
+
+def require_random_lags(all_vary: bool | np.bool_) -> None:
+    """Both kinds of test of two groups set their difference against the differences between people."""
+    if not all_vary:
+        raise InputError("Comparing groups needs a model in which every lagged effect varies between people.")

@@ -8,32 +8,26 @@ from jaxtyping import Bool, Float
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.marginal import inverse_root
-from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.results.multilevel import Numbers
+from fmtsa_jax.results.networks import SINGULAR
+from fmtsa_jax.results.tables import Numbers
 
 _STEP = 1e-6  # in standard errors
-# The least eigenvalue of a correlation matrix that is not singular.
-_SINGULAR = 1e-5
 
 
 def labels(effects: Sequence[Label], pattern: Pattern) -> list[Label]:
     return [
-        effects[one]._replace(block=f"sd_{effects[one].block}")
+        effects[one].sd
         if one == other
-        else Label("between_correlation", effects[one].name, effects[other].name)
+        else Label("between_correlation", effects[one].name, effects[other].name, role=Role.CORRELATION)
         for one, other in pattern.pairs.T
     ]
 
 
-def pair_labels(block: str, names: Sequence[str]) -> list[Label]:
-    return [Label(block, names[to], names[of]) for to, of in np.argwhere(np.tri(len(names), k=-1))]
-
-
 def numbers(pattern: Pattern, entries: np.ndarray, root: np.ndarray, people: int, level: float) -> Numbers:
     """SDs and correlations. What is estimated is a variance plus sampling variance, whose log is nearly normal."""
-    correlations = correlation_numbers(*with_errors(pattern.spreads, entries, root), level)
+    related = correlation_numbers(*with_errors(pattern.spreads, entries, root), level)
     error = standard_errors(root)
     total = np.maximum(entries, error * np.sqrt(people / 2))
     limits = {
@@ -42,7 +36,7 @@ def numbers(pattern: Pattern, entries: np.ndarray, root: np.ndarray, people: int
     }
     sd = np.sqrt(abs(entries))
     sds = {"estimate": sd, "se": error / np.where(sd > 0, 2 * sd, np.nan), **limits, "p": np.nan * sd}
-    return {name: np.where(pattern.is_variance, sds[name], correlations[name]) for name in sds}
+    return {name: np.where(pattern.is_variance, sds[name], related[name]) for name in sds}
 
 
 @np.errstate(all="ignore")
@@ -53,18 +47,9 @@ def with_errors(
     return estimate, standard_errors((function(values + _STEP * root.T) - estimate).T / _STEP)
 
 
-def normal_numbers(estimate: np.ndarray, se: np.ndarray, level: float, df: np.ndarray | None = None) -> Numbers:
-    return {
-        "estimate": estimate,
-        "se": se,
-        **wald.limits(estimate, se, level, df),
-        "p": wald.p_values(estimate, se, df),
-    }
-
-
 def correlation_numbers(estimate: np.ndarray, se: np.ndarray, level: float) -> Numbers:
-    se = np.where(abs(estimate) < 1 - _SINGULAR, se, np.nan)
-    return normal_numbers(estimate, se, level) | wald.correlation_limits(estimate, se, level)
+    se = np.where(abs(estimate) < 1 - SINGULAR, se, np.nan)
+    return wald.numbers(estimate, se, level) | wald.correlation_limits(estimate, se, level)
 
 
 def joined(parts: Sequence[Numbers]) -> Numbers:
@@ -74,7 +59,7 @@ def joined(parts: Sequence[Numbers]) -> Numbers:
 def is_singular(pattern: Pattern, entries: Float[np.ndarray, "... entry"]) -> Bool[np.ndarray, "..."]:
     """Whether some effects that vary are, in combination, perfectly correlated."""
     correlations = pattern.matrix(np.nan_to_num(pattern.spreads(entries)) * ~pattern.is_variance)
-    return np.linalg.eigvalsh(correlations)[..., 0] < _SINGULAR - 1
+    return np.linalg.eigvalsh(correlations)[..., 0] < SINGULAR - 1
 
 
 def flags(level_names: Sequence[str], zero: Sequence[Label], singular: bool) -> str:
@@ -87,14 +72,3 @@ def flags(level_names: Sequence[str], zero: Sequence[Label], singular: bool) -> 
         "Some random effects come out perfectly correlated; do not interpret their correlations." * singular,
     ]
     return " ".join([*filter(None, sentences), "The within-person estimates stand."]) if any(sentences) else ""
-
-
-def partial_correlations(cov: Float[np.ndarray, "... node node"]) -> Float[np.ndarray, "... pair"]:
-    """In the order of `pair_labels`; NaN where the covariance is singular."""
-    root, least = inverse_root(cov)
-    return np.where((least > _SINGULAR)[..., None], from_precision(root @ root.mT), np.nan)
-
-
-def from_precision(precision: Float[np.ndarray, "... node node"]) -> Float[np.ndarray, "... pair"]:
-    (to, of), own = np.tril_indices(precision.shape[-1], -1), precision.diagonal(axis1=-2, axis2=-1) ** -0.5
-    return -precision[..., to, of] * own[..., to] * own[..., of]

@@ -2,39 +2,57 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
+from jaxtyping import Float
 
+from fmtsa_jax.engine.panel import Waves
+from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.draws import Seeds, Streams
-from fmtsa_jax.estimation.model import NO_VARIATION, TOO_LITTLE_DATA, Failure, Loglik
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.model import Loglik
 from fmtsa_jax.estimation.parameters import Affine, ParameterTable
 from fmtsa_jax.estimation.series import Ragged, Series, Units
+from fmtsa_jax.estimation.statuses import NO_VARIATION, TOO_LITTLE_DATA, Failure, Fault
 from fmtsa_jax.models import naming
+from fmtsa_jax.models.model import Model
 from fmtsa_jax.models.panel.data import Structure, by_person
-from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.layout import Layout
+from fmtsa_jax.results.described import Described
 from fmtsa_jax.text import count
 
 # For each start: the share of the variance that lies between people, and the autoregression.
 STARTS = np.array([[0.4, 0.2], [0.1, 0.6], [0.7, 0.0]])
 
 
-class BoundPanel(ABC):
-    def __init__(
-        self,
-        options: Any,
-        structure: Structure,
-        layout: Layout,
-        labels: Sequence[PanelLabel],
-        fixed: Mapping[str, float],
-        not_negative: Sequence[str] = (),
+@dataclass(eq=False)
+class BoundPanel(Described, ABC):
+    options: Annotated[Any, Model]
+    structure: Structure
+
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Calls `lay_out`."""
+
+    def lay_out(
+        self, layout: Layout, labels: Sequence[Label], fixed: Mapping[str, float], not_negative: Sequence[str] = ()
     ) -> None:
         naming.require_size(len(labels))
-        self.options, self.structure, self.layout = options, structure, layout
-        self.variables: tuple[str, ...] = options.variables
-        self._labels: Any = tuple(labels)
-        self.table = naming.parameter_table(self._labels, (), fixed, (), not_negative)
+        self.layout, self.variables = layout, self.options.variables
+        self.table = naming.parameter_table(labels, (), fixed, (), not_negative)
+
+    @property
+    def restriction(self) -> tuple[str, ...]:
+        """The fixed effects that the likelihood leaves out, under REML."""
+        return ()
+
+    def waves(self, reported: Float[np.ndarray, " row *lanes"]) -> list[Waves]:
+        """Each group's matrices."""
+        raise InputError(
+            "Standardised estimates, networks, effects over several waves and path diagrams need an RICLPM."
+        )
 
     @abstractmethod
     def to_internal(self, units: Units) -> Affine: ...
@@ -43,11 +61,12 @@ class BoundPanel(ABC):
     def plain_likelihood(self, standardised: Series) -> Loglik:
         """The likelihood that is a sum over people, as REML's is not."""
 
-    def rows(self, name: str) -> list[int]:
-        return naming.Names(self._labels)[name]
+    @property
+    def labels(self) -> Sequence[Label]:
+        return self.table.labels
 
-    def plain(self) -> dict[str, Any]:
-        return {"name": type(self.options).__name__, "options": asdict(self.options), "structure": self.structure}
+    def rows(self, name: str) -> list[int]:
+        return naming.Names(self.table.labels)[name]
 
     def people(self, series: Series) -> Ragged:
         """The people of each data set."""
@@ -78,8 +97,8 @@ class BoundPanel(ABC):
     def constants(self, standardised: Series, units: Units, proper: bool = False) -> np.ndarray:
         return np.zeros((len(standardised), 0))
 
-    def inspect(self, internal: np.ndarray, standardised: Series) -> dict[int, Failure]:
-        return {}
+    def faults(self, internal: np.ndarray, standardised: Series) -> list[Fault]:
+        return []
 
     def redrawn(self, series: Series, values: np.ndarray, seeds: Seeds) -> Series:
         """People are drawn with replacement within their group."""
@@ -119,7 +138,7 @@ class BoundPanel(ABC):
         """The table with a row for every wave, and for every group of `finest`."""
         rows: Any = {
             (*naming.meaning(label), wave, group): row
-            for row, label in enumerate(self._labels)
+            for row, label in enumerate(self.table.labels)
             for wave in (self.structure.waves if label.wave is None else [label.wave])
             for group in (finest.structure.groups if label.group is None else [label.group])
             if wave != self.structure.waves[0] or label.block not in ("lag", "innovation")

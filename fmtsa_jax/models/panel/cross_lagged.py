@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -11,19 +11,17 @@ from jaxtyping import Float
 from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import IMPROPER, Failure, Guesses, Loglik, Quantities
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.model import Loglik, StartingValues
 from fmtsa_jax.estimation.parameters import Affine
 from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.estimation.statuses import IMPROPER, Failure
 from fmtsa_jax.models.naming import Names
-from fmtsa_jax.models.panel import derived, indices
 from fmtsa_jax.models.panel.bound import STARTS, BoundPanel
 from fmtsa_jax.models.panel.data import Structure, by_person
-from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.layout import Layout
 from fmtsa_jax.models.panel.likelihood import PanelLikelihood
 from fmtsa_jax.text import count
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.panel.riclpm import RICLPM
 
 BLOCKS = ("mean", "lag", "innovation", "initial", "between", "person_mean")
 _NOUNS = {
@@ -37,19 +35,20 @@ _NOUNS = {
 
 
 class BoundRICLPM(BoundPanel):
-    restriction = ()
-
-    def __init__(self, options: "RICLPM", structure: Structure) -> None:
+    def __post_init__(self) -> None:
+        options, structure = self.options, self.structure
         _require_identified(options, structure)
         layout = Layout(len(structure.waves), len(options.variables), len(structure.terms))
         cells = _cells(options, structure, layout)
-        super().__init__(
-            options, structure, layout, list(cells), _implied_zeros(list(cells), options.fixed) | dict(options.fixed)
-        )
+        self.lay_out(layout, list(cells), _implied_zeros(list(cells), options.fixed) | dict(options.fixed))
         # The cells that each parameter fills, counted through one group after another.
         self._fills = np.zeros((len(structure.groups) * layout.size, len(cells)))
         for row, own in enumerate(cells.values()):
             self._fills[own, row] = 1
+
+    @property
+    def nodes(self) -> Mapping[str, int]:
+        return {name: item for item, name in enumerate(self.variables)}
 
     @property
     def description(self) -> str:
@@ -82,7 +81,6 @@ class BoundRICLPM(BoundPanel):
         return " ".join(sentences + [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()])
 
     def waves(self, reported: Float[np.ndarray, " row *lanes"]) -> list[Waves]:
-        """Each group's matrices."""
         return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
 
     def to_internal(self, units: Units) -> Affine:
@@ -101,7 +99,7 @@ class BoundRICLPM(BoundPanel):
         )[:, :, None]
         return Affine(matrix.reshape(len(scale), *self._fills.shape), np.tile(offset, len(fills)))
 
-    def guesses(self, standardised: Series) -> Guesses:
+    def starting_values(self, standardised: Series) -> StartingValues:
         layout, index, groups = self.layout, self.layout.index, len(self.structure.groups)
         answers, panels = by_person(standardised, self.structure)[0], self.people(standardised)
         answered = standardised.people.total(standardised.answered).T
@@ -116,7 +114,7 @@ class BoundRICLPM(BoundPanel):
         # Roughly what one person says about each cell.
         each = np.ones(layout.size)
         each[index.lag], each[index.innovation], each[index.between], each[index.effect] = 0.6, 1.5, 1.5, 2
-        return Guesses(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
+        return StartingValues(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
 
     def plain_likelihood(self, standardised: Series) -> Loglik:
         return PanelLikelihood(self.layout, self.structure, standardised)
@@ -154,15 +152,6 @@ class BoundRICLPM(BoundPanel):
                     {panel: Failure(IMPROPER, f"{where} {fault}, so the estimates should not be interpreted. {advice}")}
                 )
 
-    def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]:
-        return indices.of_fits(self, series, estimates)
-
-    def standardised(self, covariate_cov: np.ndarray) -> Quantities:
-        return derived.standardised(self, covariate_cov)
-
-    def effects(self, start: int | None, through: str | None) -> Quantities:
-        return derived.effects(self, start, through)
-
 
 def _implied_zeros(labels: list[Any], fixed: Mapping[str, float]) -> dict[str, float]:
     """A random intercept without variance cannot covary."""
@@ -178,7 +167,7 @@ def _implied_zeros(labels: list[Any], fixed: Mapping[str, float]) -> dict[str, f
     }
 
 
-def _require_identified(options: "RICLPM", structure: Structure) -> None:
+def _require_identified(options: Any, structure: Structure) -> None:
     items, needed = len(options.variables), 2 + options.random_intercepts
     for group in range(len(structure.groups)):
         skipped = [
@@ -200,34 +189,34 @@ def _require_identified(options: "RICLPM", structure: Structure) -> None:
             )
 
 
-def _cells(options: "RICLPM", structure: Structure, layout: Layout) -> dict[PanelLabel, list[int]]:
+def _cells(options: Any, structure: Structure, layout: Layout) -> dict[Label, list[int]]:
     cells, index, names = defaultdict(list), layout.index, options.variables
     square, lower = list(itertools.product(range(len(names)), repeat=2)), np.argwhere(np.tri(len(names))).tolist()
     for number, group in enumerate(structure.groups):
         own = [
-            (PanelLabel("between", names[to], names[of]), index.between[to, of])
+            (Label.of_covariance("between", names[to], names[of]), index.between[to, of])
             for to, of in lower
             if options.random_intercepts
         ]
         own += [
-            (PanelLabel("person_mean", name, term), index.effect[to, of])
+            (Label("person_mean", name, term), index.effect[to, of])
             for to, name in enumerate(names)
             for of, term in enumerate(structure.terms)
         ]
         for time, wave in enumerate(structure.waves):
             own += [
-                (PanelLabel("mean", name, wave=wave), index.mean[time, to])
+                (Label.of_mean(name)._replace(wave=wave), index.mean[time, to])
                 for to, name in enumerate(names)
                 if (number, time, to) not in structure.empty
             ]
             own += [
-                (PanelLabel("lag", names[to], names[of], 1, wave=wave), index.lag[time, to, of])
+                (Label.of_effect(names[to], names[of])._replace(wave=wave), index.lag[time, to, of])
                 for to, of in square
                 if time
             ]
             own += [
                 (
-                    PanelLabel("innovation" if time else "initial", names[to], names[of], wave=wave),
+                    Label.of_covariance("innovation" if time else "initial", names[to], names[of])._replace(wave=wave),
                     index.innovation[time, to, of],
                 )
                 for to, of in lower

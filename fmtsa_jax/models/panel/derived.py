@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +10,11 @@ from fmtsa_jax.data import columns
 from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, outer, sandwich
 from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.errors import InputError
+from fmtsa_jax.estimation.labels import Label, covariances
 from fmtsa_jax.estimation.model import Quantities
-from fmtsa_jax.models.panel.layout import PanelLabel
+from fmtsa_jax.models.panel.bound import BoundPanel
 
-if TYPE_CHECKING:
-    from fmtsa_jax.models.panel.cross_lagged import BoundRICLPM
-
-Entries = Iterator[tuple[PanelLabel, np.ndarray]]
+Entries = Iterator[tuple[Label, np.ndarray]]
 
 
 def within_variances(waves: Waves) -> list[Matrix]:
@@ -26,14 +24,14 @@ def within_variances(waves: Waves) -> list[Matrix]:
     )
 
 
-def standardised(model: "BoundRICLPM", covariate_cov: np.ndarray) -> Quantities:
+def standardised(model: BoundPanel, covariate_cov: np.ndarray) -> Quantities:
     """As lavaan's std.all: covariances become correlations, and an innovation variance its share of the variance."""
     names, structure = model.variables, model.structure
 
     def shares(block: str, cov: Matrix, variance: np.ndarray, wave: int | None = None) -> Entries:
         for to, of in np.argwhere(np.tri(len(names))):
             yield (
-                PanelLabel(block, names[to], names[of], wave=wave),
+                Label(block, names[to], names[of], wave=wave),
                 cov[to, of] / (variance[to] if to == of else np.sqrt(cov[to, to] * cov[of, of])),
             )
 
@@ -45,13 +43,13 @@ def standardised(model: "BoundRICLPM", covariate_cov: np.ndarray) -> Quantities:
         scale = np.sqrt(stable + within[0] * (not model.options.random_intercepts))
         for to, of in np.ndindex(waves.effect.shape[:2]):
             yield (
-                PanelLabel("person_mean", names[to], structure.terms[of]),
+                Label("person_mean", names[to], structure.terms[of]),
                 waves.effect[to, of] * np.sqrt(covariate_cov[group, of, of]) / scale[to],
             )
         for time, wave in enumerate(structure.waves):
             for item in (item for item in range(len(names)) if (group, time, item) not in structure.empty):
                 yield (
-                    PanelLabel("mean", names[item], wave=wave),
+                    Label.of_mean(names[item])._replace(wave=wave),
                     waves.mean[time, item] / np.sqrt(stable + within[time])[item],
                 )
             if time:
@@ -63,7 +61,7 @@ def standardised(model: "BoundRICLPM", covariate_cov: np.ndarray) -> Quantities:
     return _quantities(model, entries)
 
 
-def effects(model: "BoundRICLPM", start: int | None, through: str | None) -> Quantities:
+def effects(model: BoundPanel, start: int | None, through: str | None) -> Quantities:
     names, numbers = model.variables, model.structure.waves
     if start not in (None, *numbers[:-1]):
         raise InputError(f"start={start!r} must be a wave from {numbers[0]} to {numbers[-2]}.")
@@ -85,12 +83,12 @@ def effects(model: "BoundRICLPM", start: int | None, through: str | None) -> Qua
 
 def _matrix(block: str, names: tuple[str, ...], values: Matrix, lag: int, wave: int) -> Entries:
     return (
-        (PanelLabel(block, names[to], names[of], lag, wave=wave), values[to, of])
+        (Label.of_effect(names[to], names[of], lag, block)._replace(wave=wave), values[to, of])
         for to, of in np.ndindex(values.shape[:2])
     )
 
 
-def _quantities(model: "BoundRICLPM", entries: Callable[[int, Waves], Entries]) -> Quantities:
+def _quantities(model: BoundPanel, entries: Callable[[int, Waves], Entries]) -> Quantities:
     def listed(reported: np.ndarray) -> list[tuple[Any, np.ndarray]]:
         with np.errstate(all="ignore"):
             return [
@@ -101,3 +99,17 @@ def _quantities(model: "BoundRICLPM", entries: Callable[[int, Waves], Entries]) 
 
     labels = tuple(label for label, _ in listed(np.ones((len(model.table), 1, 1))))
     return Quantities(labels, lambda reported, _: np.array([value for _, value in listed(reported)]))
+
+
+def network(model: BoundPanel, group: int, time: int, standardised: bool) -> Quantities:
+    """The lagged effects into one wave, its innovations, and the random intercepts."""
+    names, lower = model.variables, np.tril_indices(len(model.variables))
+
+    def compute(reported: np.ndarray, _: np.ndarray) -> np.ndarray:
+        waves = model.waves(reported)[group]
+        before, now = (np.sqrt(diagonal(cov)) for cov in within_variances(waves)[time - 1 : time + 1])
+        lag = (waves.lag[time] * (outer(1 / now, before) if standardised else 1)).reshape(-1, *reported.shape[1:])
+        return np.concatenate([lag, waves.innovation[time][lower], waves.between[lower]])
+
+    lags = [Label.of_effect(to, of) for to in names for of in names]
+    return Quantities((*lags, *covariances("innovation", names), *covariances("between", names)), compute)

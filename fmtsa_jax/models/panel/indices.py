@@ -1,7 +1,6 @@
 """The chi-square test against the saturated model, and the fit indices that lavaan reports, by its conventions."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -10,16 +9,14 @@ from scipy import special
 from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.models.panel.bound import BoundPanel
 from fmtsa_jax.models.panel.data import by_person
 from fmtsa_jax.models.panel.derived import within_variances
 from fmtsa_jax.models.panel.saturated import Moments, saturated
 
-if TYPE_CHECKING:
-    from fmtsa_jax.models.panel.cross_lagged import BoundRICLPM
-
 
 @np.errstate(all="ignore")
-def of_fits(model: "BoundRICLPM", series: Series, estimates: Estimates) -> dict[str, Float[np.ndarray, " panel"]]:
+def of_fits(model: BoundPanel, series: Series, estimates: Estimates) -> dict[str, Float[np.ndarray, " panel"]]:
     """Covariates count as given. The baseline model has free means and variances, and nothing else."""
     answers, covariates, group = by_person(series, model.structure)
     people, terms = model.people(series).counts, len(covariates)

@@ -1,34 +1,13 @@
-"""The cells of one group's panel model, and the labels of the parameters that fill them."""
+"""The cells of one group's panel model."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.engine.lanes import AnyArray
 from fmtsa_jax.engine.panel import Waves
-from fmtsa_jax.estimation.parameters import Label
-
-
-class PanelLabel(NamedTuple):
-    """A `Label` with the outcome's wave and the group; None where it holds for all."""
-
-    block: str
-    outcome: str
-    predictor: str | None = None
-    lag: int | None = None
-    moderator: None = None
-    wave: int | None = None
-    group: Any = None
-
-    @property
-    def name(self) -> str:
-        where = [
-            f"{field} {value}" for field, value in [("wave", self.wave), ("group", self.group)] if value is not None
-        ]
-        return Label(*self[:5]).name + f" [{', '.join(where)}]" * bool(where)
 
 
 @dataclass(frozen=True)

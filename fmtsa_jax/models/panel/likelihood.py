@@ -1,10 +1,14 @@
 """The likelihood of many panels. The work grows with the patterns of answers, not with the people.
 
 A pattern's log-likelihood depends on its people only through their number and their sums of products. So a large
-pattern is replaced by the few made-up people who have the same sums, and one who is all zeros and stands for the rest.
+pattern is replaced by the few synthetic people who have the same sums, and one who is all zeros and stands for the rest.
 """
 
+from typing import Any
+
+import jax
 import numpy as np
+from jax import Array
 from jaxtyping import Float, Int
 
 from fmtsa_jax.engine import panel
@@ -68,6 +72,14 @@ class PanelLikelihood:
         )
         return results[..., 0].sum(1), results[..., 1:].reshape(points.shape)
 
+    def pure(self) -> jax.tree_util.Partial:
+        def loglik(units: Array, data: Any, points: Array) -> Array:
+            lanes = panel.loglik(layout, points.reshape(-1, layout.size)[units], *data)
+            return jax.ops.segment_sum(lanes, units // groups, len(points))
+
+        layout, groups = self._layout, self._groups
+        return jax.tree_util.Partial(loglik, self._units.owner(), (self._columns, self._answered, self._weights))
+
     def _sums(self, vectors: np.ndarray, units: np.ndarray) -> np.ndarray:
         own = Ragged(self._units.counts[units])
         lanes, owner = self._units.rows_of(units), own.owner()
@@ -88,11 +100,11 @@ def _shrunk(
     large = np.flatnonzero(patterns.counts > rank + 1)
     if not len(large):
         return people, np.ones(len(people)), patterns
-    made_up = Ragged(patterns.counts[large]).stand_ins(people[patterns.rows_of(large)].T)
-    sizes = np.vecdot(made_up, made_up)
+    synthetic = Ragged(patterns.counts[large]).synthetic_rows(people[patterns.rows_of(large)].T)
+    sizes = np.vecdot(synthetic, synthetic)
     needed = sizes > 1e-11 * sizes.sum(1, keepdims=True)
     small = np.flatnonzero(patterns.spread(patterns.counts <= rank + 1))
-    columns = np.concatenate([people[small], made_up[needed], 0 * made_up[:, 0]])
+    columns = np.concatenate([people[small], synthetic[needed], 0 * synthetic[:, 0]])
     owner = np.concatenate([patterns.owner()[small], large.repeat(needed.sum(1)), large])
     weights, order = (
         np.append(np.ones(len(owner) - len(large)), patterns.counts[large] - needed.sum(1)),

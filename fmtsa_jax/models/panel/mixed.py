@@ -9,7 +9,7 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from fmtsa_jax.estimation.mixed.marginal import Evidence, Marginal, inverse
+from fmtsa_jax.estimation.mixed.marginal import CrossProducts, Marginal, inverse
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.models.panel.data import Structure, by_person
 
@@ -61,9 +61,9 @@ class MixedLikelihood:
         marginal = Marginal(self._evidence(owners, *(part.real for part in factors)), (between / noise)[:, None, None])
 
         residual = np.c_[-points[:, :size], np.ones(len(points))]
-        pulled, used = np.vecdot(marginal.gram, residual[:, None]), rows.sum(1) - size * self._reml
+        score, used = np.vecdot(marginal.gram, residual[:, None]), rows.sum(1) - size * self._reml
         squares, weights = (
-            np.vecdot(pulled, residual) / noise,
+            np.vecdot(score, residual) / noise,
             residual[:, None] * residual[..., None] / noise[:, None, None],
         )
         whitening = (rows * np.log(1 - power**2)).sum(1)
@@ -72,14 +72,14 @@ class MixedLikelihood:
             deviance += np.linalg.slogdet(marginal.gram[:, :size, :size])[1]
             weights[:, :size, :size] += inverse(marginal.gram[:, :size, :size])
         in_between = marginal.slope(weights)[:, 0, 0] / noise
-        slopes = [-2 * pulled[:, :size] / noise[:, None], in_between, (used - squares - in_between * between) / noise]
+        slopes = [-2 * score[:, :size] / noise[:, None], in_between, (used - squares - in_between * between) / noise]
         if self._autoregressive:
             change = self._evidence(owners, *(part.imag / _IMAGINARY_STEP for part in factors))
             slopes.append(marginal.slope_along(change, weights) + whitening.imag / _IMAGINARY_STEP)
         return np.where(abs(carry) < 1, -deviance / 2, np.nan), np.column_stack(slopes) / -2
 
-    def _evidence(self, owners: np.ndarray, own: np.ndarray, cross: np.ndarray, total: np.ndarray) -> Evidence:
-        return Evidence(
+    def _evidence(self, owners: np.ndarray, own: np.ndarray, cross: np.ndarray, total: np.ndarray) -> CrossProducts:
+        return CrossProducts(
             (self._counts[owners] @ own[..., None])[..., None],
             np.einsum("pugac,pga->puc", self._sums[owners], cross)[:, :, None],
             np.einsum("pgacbd,pgab->pcd", self._products[owners], total),
@@ -92,7 +92,7 @@ def _condensed(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each panel's people side by side: their sums, their answers at each gap, and their weights.
 
-    Those who answered every wave enter only through products of their sums, so a few made-up people replace them.
+    Those who answered every wave enter only through products of their sums, so a few synthetic people replace them.
     """
     size = sums[0].size * int(panels.counts.max() > sums[0].size)
     complete = complete & (size > 0)
@@ -100,7 +100,7 @@ def _condensed(
     placed = np.zeros((len(panels.counts), size + others.counts.max(), *sums.shape[1:]))
     counts, weights = np.zeros(placed.shape[:3]), np.zeros(placed.shape[:2])
     if len(whole):
-        placed[:, :size] = alike.stand_ins(sums[whole].reshape(-1, size).T).reshape(placed[:, :size].shape)
+        placed[:, :size] = alike.synthetic_rows(sums[whole].reshape(-1, size).T).reshape(placed[:, :size].shape)
         counts[:, :size], weights[:, 0] = sums[whole[0], :, 0, 0], alike.counts
     where = others.owner(), size + others.positions()
     placed[where], counts[where], weights[where] = sums[rest], sums[rest, :, 0, 0], 1

@@ -1,9 +1,8 @@
 """The multilevel models that are often used for cross-lagged effects. They are biased, and here for comparison."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from itertools import permutations
-from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,23 +11,23 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.model import Guesses, Loglik
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.model import Loglik, StartingValues
 from fmtsa_jax.estimation.parameters import Affine
 from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.models.model import family
 from fmtsa_jax.models.panel.bound import STARTS, BoundPanel
 from fmtsa_jax.models.panel.data import Panel, Structure
-from fmtsa_jax.models.panel.fitting import fit_panels
-from fmtsa_jax.models.panel.layout import Layout, PanelLabel
+from fmtsa_jax.models.panel.layout import Layout
 from fmtsa_jax.models.panel.mixed import MixedLikelihood
+from fmtsa_jax.models.panel.model import PanelModel
 from fmtsa_jax.models.panel.riclpm import RICLPM
-from fmtsa_jax.results import PanelFit
 
 KINDS = {"covariate": "", "ar1": ", with AR(1) residuals", "lagged_outcome": " and on its own"}
 
 
-@checked
-@dataclass(frozen=True)
-class LaggedMLM:
+@family(outcome="a", predictor="b", method="ml")
+class LaggedMLM(PanelModel):
     """Regresses the outcome on the predictor's previous value, centred on the person's mean, with a random intercept.
 
     Args:
@@ -44,7 +43,7 @@ class LaggedMLM:
     method: str = "reml"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "method", str(self.method).lower())
+        self.method = str(self.method).lower()
         require_choice("kind", self.kind, tuple(KINDS))
         require_choice("method", self.method, ("reml", "ml"))
         if not all(isinstance(name, str) for name in self.variables) or len(set(map(columns.fold, self.variables))) < 2:
@@ -53,13 +52,6 @@ class LaggedMLM:
     @property
     def variables(self) -> tuple[str, str]:
         return self.outcome, self.predictor
-
-    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
-        """Uses the waves at which the outcome and its regressors are known."""
-        return fit_panels(self, [diary], progress)[0]
-
-    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
-        return fit_panels(self, diaries, progress)
 
     # What follows serves the layers above.
 
@@ -84,15 +76,17 @@ class LaggedMLM:
 class BoundMLM(BoundPanel):
     """A panel of the outcome alone, whose covariates are the lagged regressors. The fixed effects come first."""
 
-    def __init__(self, options: LaggedMLM, structure: Structure) -> None:
+    def __post_init__(self) -> None:
+        options, structure = self.options, self.structure
         name, self._effects = options.outcome, 1 + len(structure.terms)
-        labels = [PanelLabel("intercept", name), *(PanelLabel("lag", name, term, 1) for term in structure.terms)]
-        labels += [between := PanelLabel("between", name, name), PanelLabel("error", name, name)]
-        labels += [PanelLabel("residual_ar", name)] * (options.kind == "ar1")
-        self.restriction = structure.terms * (options.method == "reml")
-        super().__init__(
-            options, structure, Layout(len(structure.waves), 1, len(structure.terms)), labels, {}, [between.name]
-        )
+        labels = [Label("intercept", name), *(Label.of_effect(name, term) for term in structure.terms)]
+        labels += [between := Label.of_covariance("between", name, name), Label.of_covariance("error", name, name)]
+        labels += [Label("residual_ar", name)] * (options.kind == "ar1")
+        self.lay_out(Layout(len(structure.waves), 1, len(structure.terms)), labels, {}, [between.name])
+
+    @property
+    def restriction(self) -> tuple[str, ...]:
+        return self.structure.terms * (self.options.method == "reml")
 
     @property
     def description(self) -> str:
@@ -114,12 +108,12 @@ class BoundMLM(BoundPanel):
         matrix[:, 0, 1:size], offset[:, :1] = units.covariate_centre.T / scale, -units.answer_centre.T / scale
         return Affine(matrix, offset)
 
-    def guesses(self, standardised: Series) -> Guesses:
+    def starting_values(self, standardised: Series) -> StartingValues:
         size, people = self._effects, self.people(standardised).counts[:, None]
         rows, points = standardised.occasions_answered()[:, None], np.zeros((len(people), len(STARTS), size + 3))
         points[..., size:] = np.c_[STARTS[:, 0], 1 - STARTS[:, 0], STARTS[:, 1]]
         information = np.c_[1.6 * people, 1.5 * rows.repeat(size - 1, 1), 1.5 * people, 1.5 * rows, 0.6 * rows] + 1
-        return Guesses(points[..., : len(self.table)], information[:, : len(self.table)])
+        return StartingValues(points[..., : len(self.table)], information[:, : len(self.table)])
 
     def plain_likelihood(self, standardised: Series) -> Loglik:
         return MixedLikelihood(standardised, self.structure, self.options.kind == "ar1", reml=False)
@@ -137,14 +131,6 @@ class BoundMLM(BoundPanel):
         variances = estimates.root[found, size:]
         variances /= np.maximum(np.linalg.norm(variances, axis=2, keepdims=True), 1e-300)
         estimates.root[found, :size] -= estimates.root[found, :size] @ np.linalg.pinv(variances) @ variances
-
-    def indices(self, series: Series, estimates: Estimates) -> dict[str, np.ndarray]:
-        return {}
-
-    def standardised(self, *_: Any) -> NoReturn:
-        raise InputError("Standardised estimates, effects over several waves and path diagrams need an RICLPM.")
-
-    effects = standardised
 
 
 @checked

@@ -1,24 +1,25 @@
 """The public `RICLPM`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, field
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.models.model import Truth, family
 from fmtsa_jax.models.naming import as_names
 from fmtsa_jax.models.panel import simulation
 from fmtsa_jax.models.panel.cross_lagged import BLOCKS, BoundRICLPM
 from fmtsa_jax.models.panel.data import Panel, Structure
-from fmtsa_jax.models.panel.fitting import fit_panels
-from fmtsa_jax.results import PanelFit
+from fmtsa_jax.models.panel.model import PanelModel
+from fmtsa_jax.models.simulation import named_values, with_places
 
 
-@checked
-@dataclass(frozen=True)
-class RICLPM:
+@family(variables=["a", "b"])
+class RICLPM(PanelModel):
     """The random-intercept cross-lagged panel model: y_it = mean_t + b_i + w_it, w_it = lag_t w_i,t-1 + e_it.
 
     Args:
@@ -40,7 +41,7 @@ class RICLPM:
 
     def __post_init__(self) -> None:
         for name in ("variables", "equal", "covariates", "group_equal"):
-            object.__setattr__(self, name, as_names(getattr(self, name)))
+            setattr(self, name, as_names(getattr(self, name)))
         for name, choices in [("equal", BLOCKS[:3]), ("group_equal", BLOCKS)]:
             for block in getattr(self, name):
                 require_choice(name, block, choices)
@@ -49,15 +50,7 @@ class RICLPM:
             raise InputError("Name at least one variable, and no column twice.")
         if not isinstance(self.groups, str | None) or (self.group_equal and not self.groups):
             raise InputError("groups= takes the name of one column, and group_equal= needs it.")
-        object.__setattr__(self, "fixed", dict(self.fixed))
-
-    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
-        """Uses every answer, however many waves a person missed."""
-        return fit_panels(self, [diary], progress)[0]
-
-    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
-        """Fits several data sets, such as simulated ones, in one batch."""
-        return fit_panels(self, diaries, progress)
+        self.fixed = dict(self.fixed)
 
     def simulate(
         self, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, *, compliance: float = 1.0, seed: int = 0
@@ -72,3 +65,13 @@ class RICLPM:
 
     def bind(self, structure: Structure) -> BoundRICLPM:
         return BoundRICLPM(self, structure)
+
+    def drawn(self, parameters: Mapping[str, float], design: Diary, generators: Sequence[Any], seed: int) -> Diary:
+        """A generator for each person would cost more than the fits."""
+        shape = 1 + design.grid.lengths[0], len(self.variables), len(design.people) // len(generators)
+        noise = np.concatenate([generator.standard_normal(shape) for generator in generators], 2)
+        return simulation.drawn(self, parameters, with_places(design, self.variables, 1), noise)
+
+    def truth(self, parameters: Mapping[str, float], diary: Diary) -> Truth:
+        model = self.bind(self.panel(diary).structure)
+        return Truth(model.table.labels, named_values(model, parameters), model.table.leaders)

@@ -1,7 +1,7 @@
 """Draws panels from given parameter values."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,17 +14,13 @@ from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device, draws
 from fmtsa_jax.models import simulation
 from fmtsa_jax.models.panel.data import MOST_WAVES
-from fmtsa_jax.models.panel.layout import PanelLabel
 from fmtsa_jax.results import tables
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.panel.riclpm import RICLPM
 
 _LANES = 2048
 
 
 def simulate(
-    options: "RICLPM", parameters: Mapping[str, float] | pd.DataFrame, design: Diary, compliance: float, seed: int
+    options: Any, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, compliance: float, seed: int
 ) -> Diary:
     design = simulation.with_places(design, options.variables, compliance)
     seeds, waves = draws.person_seeds(design.grid.people, seed), int(np.ptp(design.grid.occasion)) + 1
@@ -32,13 +28,12 @@ def simulate(
         "normal", 1, 1 + min(waves, MOST_WAVES), len(options.variables)
     )
     whole = drawn(options, parameters, design, np.moveaxis(noise, 0, -1))
-    return simulation.filled(
-        design, options.variables, np.stack([whole.numbers(name) for name in options.variables]), (), seeds, compliance
-    )
+    answers = np.stack([whole.numbers(name) for name in options.variables])
+    return simulation.filled(design, options.variables, answers, (), seeds, compliance)
 
 
 def drawn(
-    options: "RICLPM",
+    options: Any,
     parameters: Mapping[str, float] | pd.DataFrame,
     design: Diary,
     noise: Float[np.ndarray, "1+wave item person"],
@@ -47,7 +42,7 @@ def drawn(
     data, grid = options.panel(design), design.grid
     model, (items, _, length) = options.bind(data.structure), data.answers.shape
     if isinstance(parameters, pd.DataFrame):
-        named = tables.named_estimates(parameters, PanelLabel)
+        named = tables.named_estimates(parameters, ["wave", "group"])
         if parameters["estimate"].isna().any():
             raise InputError("The table of parameters has missing estimates.")
         parameters = {name: value for name, value in named.items() if (model.table.source[model.rows(name)] >= 0).all()}

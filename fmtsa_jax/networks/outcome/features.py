@@ -1,7 +1,6 @@
 """The columns from which an outcome is predicted."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -11,22 +10,20 @@ from fmtsa_jax.data.moderators import Moderator, of_people
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.networks import measures
 from fmtsa_jax.networks.central_nodes import relative
+from fmtsa_jax.networks.outcome.options import OutcomeOptions
 from fmtsa_jax.networks.sources import source
 from fmtsa_jax.results.multilevel import MultilevelFit
 
-if TYPE_CHECKING:
-    from fmtsa_jax.networks.outcome.model import OutcomeModel
-
 
 def given(
-    model: "OutcomeModel", diary: Diary, codings: Sequence[Moderator] = ()
+    model: OutcomeOptions, diary: Diary, codings: Sequence[Moderator] = ()
 ) -> tuple[list[Moderator], Float[np.ndarray, "person term"]]:
     """The intake variables, then the candidates. `codings` are those of the training people."""
     found, values = of_people(diary, (*model.intake, *model.candidates), model.categorical, codings)
     return found, values.T
 
 
-def network_names(model: "OutcomeModel", nodes: Sequence[str]) -> list[str]:
+def network_names(model: OutcomeOptions, nodes: Sequence[str]) -> list[str]:
     return [
         name if name == "density" else f"{name}({node})"
         for name in model.measures
@@ -34,7 +31,7 @@ def network_names(model: "OutcomeModel", nodes: Sequence[str]) -> list[str]:
     ]
 
 
-def of_networks(model: "OutcomeModel", fit: MultilevelFit) -> Float[np.ndarray, "person feature"]:
+def of_networks(model: OutcomeOptions, fit: MultilevelFit) -> Float[np.ndarray, "person feature"]:
     """Of everyone in the fit's sample; NaN for those who were left out."""
     values = measures.compute(source(fit, {}).estimates(fit.fitted), model.measures)
     values = relative(values, model.measures) if model.normalise else values

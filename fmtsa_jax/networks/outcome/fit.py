@@ -1,192 +1,131 @@
-"""The public `OutcomeFit`."""
+"""The public `OutcomeFit`, and its results in words."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
-from scipy import special
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import Diary
-from fmtsa_jax.data.moderators import Moderator
-from fmtsa_jax.errors import InputError, require_choice, require_count, require_extra
-from fmtsa_jax.models.multilevel import spreads
-from fmtsa_jax.networks.outcome import features, scores, wording
-from fmtsa_jax.networks.outcome.pipeline import BASELINE, INTAKE, MODELS, Pipeline
-from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.results.sample import require_diary
-from fmtsa_jax.text import Summary
+from fmtsa_jax.errors import require_shapes
+from fmtsa_jax.networks.outcome.pipeline import NETWORK
+from fmtsa_jax.networks.outcome.tables import OutcomeTables
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.page import Figure, Page
+from fmtsa_jax.text import Block, Heading, Summarised, Summary, p_value
 
-if TYPE_CHECKING:
-    from fmtsa_jax.networks.outcome.model import OutcomeModel
-
-_FAR = 8
-
-
-class Validation(NamedTuple):
-    """Predicted log odds. `chosen` is the share of training sets in which each column was selected."""
-
-    outcome: Int[np.ndarray, " person"]
-    in_sample: Float[np.ndarray, "person model"]
-    held_out: Float[np.ndarray, "repeat person model"]
-    chosen: Float[np.ndarray, " column"]
-    folds: Int[np.ndarray, ""]
+_GROUP = 5
+_FORCE = "The author of expected force holds patents in this area, and withholds permission for commercial use."
 
 
 @checked
-@dataclass(frozen=True, eq=False, repr=False)
-class OutcomeFit:
+class OutcomeFit(OutcomeTables, Summarised):
     """Every figure is cross-validated unless it says in-sample. `network` is the whole sample's multilevel fit."""
 
-    model: "OutcomeModel"
-    network: MultilevelFit | None
-    codings: tuple[Moderator, ...]
-    names: Sequence[str]
-    people: pd.Index
-    event: str
-    notes: tuple[str, ...]
-    pipeline: Pipeline
-    validation: Validation
-
-    def glance(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for the model and each comparator: the cross-validated AUC and calibration, then the in-sample AUC."""
-        require_extra("networks", "sklearn", "An outcome model's tables")
-        outcome, rows = self.validation.outcome, []
-        for name in self.models:
-            held_out = self.log_odds(name, False)
-            own = {"auc": (area := scores.auc(held_out, outcome)), **scores.auc_limits(held_out, outcome, level)}
-            flattered = {"auc": scores.auc(self.log_odds(name, True), outcome)}
-            own |= scores.effect_sizes(area, outcome.mean()) | scores.calibration(held_out, outcome)
-            flattered |= scores.effect_sizes(flattered["auc"], outcome.mean())
-            rows.append({"model": name, **own, **{f"in_sample_{key}": value for key, value in flattered.items()}})
-        return pd.DataFrame(rows).assign(n_people=len(outcome), n_events=outcome.sum())
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """Each model's log odds per SD of its selected predictors. Their in-sample intervals ignore the selection."""
-        tables, found = [], self.pipeline
-        for name, (values, errors, _) in zip(MODELS, zip(*found.regressions, strict=True), strict=True):
-            numbers = spreads.normal_numbers(values, np.where(errors > 0, errors, np.nan), level)
-            table = pd.DataFrame(
-                {"model": name, "predictor": ["intercept", *self.names], "estimate": numbers.pop("estimate")}
-            )
-            table = table.assign(
-                **{f"in_sample_{key}": own for key, own in numbers.items()},
-                shrunken=found.shrunken[list(MODELS).index(name)],
-            )
-            table = table.assign(
-                lasso=np.append(np.nan, found.lasso), selected_in_folds=np.append(np.nan, self.validation.chosen)
-            )
-            tables += [table[errors != 0]] * (name in self.models)
-        return pd.concat(tables, ignore_index=True)
-
-    def blocks(self) -> pd.DataFrame:
-        """In-sample: McFadden's R-squared, and its change from the intake block or, for that, from no predictor."""
-        rate, found = self.validation.outcome.mean(), self.pipeline
-        null = -len(self.validation.outcome) * (special.entr(rate) + special.entr(1 - rate))
-        loglik, df = (
-            found.regressions.loglik,
-            np.array([(found.chosen & (found.block == kind)).sum() for kind in MODELS.values()]),
-        )
-        gain = np.maximum(loglik - np.where(np.array(list(MODELS.values())) == INTAKE, null, loglik[1]), 0)
-        numbers = {
-            "r2": 1 - loglik / null,
-            "r2_change": -gain / null,
-            "chisq": 2 * gain,
-            "df": df,
-            "p": special.chdtrc(np.where(df, df, np.nan), 2 * gain),
-        }
-        table = pd.DataFrame({"model": list(MODELS), **{f"in_sample_{key}": own for key, own in numbers.items()}})
-        return table.iloc[[1, 0, 2]].query("model in @self.models").reset_index(drop=True)
-
-    def predictions(self) -> pd.DataFrame:
-        """Each person's outcome, their mean probability when held out, and their in-sample one."""
-        held_out, in_sample = (special.expit(self.log_odds("network", kind)).mean(0) for kind in (False, True))
-        return pd.DataFrame(
-            {
-                "person": self.people,
-                "outcome": self.validation.outcome,
-                "probability": held_out,
-                "in_sample_probability": in_sample,
-            }
-        )
-
-    def confusion(self, threshold: float = 0.5, *, model: str = "network", in_sample: bool = False) -> pd.DataFrame:
-        """Counts of people, averaged over the repeats of the cross-validation."""
-        if not 0 < threshold < 1:
-            raise InputError(f"threshold={threshold!r} must lie between 0 and 1.")
-        flagged, outcome = (
-            (special.expit(self.log_odds(model, in_sample)) >= threshold).mean(0),
-            self.validation.outcome,
-        )
-        counts = np.stack([1 - flagged, flagged]) @ np.c_[1 - outcome, outcome]
-        return pd.DataFrame(counts, pd.Index([0, 1], name="predicted"), pd.Index([0, 1], name="observed"))
-
-    def roc(self, *, model: str = "network", in_sample: bool = False) -> pd.DataFrame:
-        require_extra("networks", "sklearn", "A ROC curve")
-        from sklearn.metrics import roc_curve
-
-        log_odds = self.log_odds(model, in_sample)
-        false, true, limits = roc_curve(np.tile(self.validation.outcome, len(log_odds)), log_odds.ravel())
-        return pd.DataFrame(
-            {"threshold": special.expit(limits), "false_positive_rate": false, "true_positive_rate": true}
-        )
-
-    def calibration(self, bins: int = 4, *, model: str = "network") -> pd.DataFrame:
-        """Held-out people in groups of rising risk: their mean prediction, and the share who had the outcome."""
-        require_count("bins", bins, 1, len(self.people))
-        chances = special.expit(self.log_odds(model, False)).mean(0)
-        groups = np.array_split(np.argsort(chances, kind="stable"), bins)
-        rows = [(len(own), chances[own].mean(), self.validation.outcome[own].mean()) for own in groups]
-        return pd.DataFrame(rows, columns=["people", "predicted", "observed"])
-
-    def predict(self, diary: Diary) -> pd.DataFrame:
-        """New people's probabilities, from their diary and intake values. It is missing where there is no network."""
-        table = features.given(self.model, require_diary(diary), self.codings)[1]
-        size, continuous = (
-            table.shape[1],
-            [coding.kind == "continuous" for coding in self.codings for _ in coding.terms],
-        )
-        distances = abs(table - self.pipeline.centre[:size]) / self.pipeline.scale[:size] * continuous
-        # Nobody in a sample of n can lie more than the root of n SDs from its mean.
-        for person, column in np.argwhere(distances > max(_FAR, len(self.people) ** 0.5)).tolist():
-            raise InputError(
-                f"Person {diary.people[person]} has {self.names[column]} = {table[person, column]:g}, far from "
-                "everyone the model was fitted to. If that means no answer, pass it as missing=."
-            )
-        gaps, known = np.isnan(table).sum(1), np.ones(len(table), bool)
-        if self.network is not None:
-            scored = self.network.score(diary)
-            table, known = (
-                np.c_[table, features.of_networks(self.model, scored)],
-                np.isin(np.arange(len(table)), scored.fitted),
-            )
-        chances = special.expit(
-            self.pipeline.log_odds(np.pad(table, [(0, 0), (0, len(self.names) - table.shape[1])]))[:, 0]
-        )
-        return pd.DataFrame(
-            {"person": diary.grid.people, "probability": np.where(known, chances, np.nan), "imputed_values": gaps}
-        )
-
     def summary(self, level: float = 0.95) -> Summary:
-        return Summary.of([wording.description(self), wording.headline(self, level), *wording.sections(self, level)])
+        return Summary.of([_description(self), _headline(self, level), *_sections(self, level)])
 
     def __repr__(self) -> str:
-        return f"<OutcomeFit: {wording.description(self)} {wording.headline(self, 0.95)}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return f"<OutcomeFit: {_description(self)} {_headline(self, 0.95)}>"
 
     # What follows serves the layers above.
 
-    @property
-    def models(self) -> list[str]:
-        return [name for name, kind in MODELS.items() if kind not in (INTAKE, BASELINE) or kind in self.pipeline.block]
+    def page(self, method: Method) -> Page:
+        level, parts = method.level, [Figure("ROC curves and calibration", "roc", self), *_sections(self, method.level)]
+        if self.network is not None:
+            parts += [
+                Heading("The population"),
+                *(
+                    Figure(name.capitalize(), name, self.network, {"level": level})
+                    for name in ("network", "centrality")
+                ),
+            ]
+        return Page("Outcome prediction", parts, _methods(self), lead=f"{_description(self)} {_headline(self, level)}")
 
-    def log_odds(self, model: str, in_sample: bool) -> Float[np.ndarray, "repeat person"]:
-        require_choice("model", model, self.models)
-        return (self.validation.in_sample[None] if in_sample else self.validation.held_out)[
-            ..., list(MODELS).index(model)
-        ]
+    def without_data(self) -> Self:
+        """Predictions lose their order. In-sample ones are linear in the predictors, so they keep only their ranks and
+        the means of neighbouring groups."""
+        found = self.validation
+        order, blurred = np.lexsort((found.held_out[0, :, 0], found.outcome)), found.in_sample.copy()
+        for column in blurred.T:
+            distinct, rank = np.unique(column, return_inverse=True)
+            groups = np.array_split(distinct, max(1, len(distinct) // _GROUP))
+            column[:] = np.concatenate([np.full(len(group), group.mean()) for group in groups])[rank] + 1e-12 * rank
+        found = found._replace(
+            outcome=found.outcome[order], in_sample=blurred[order], held_out=found.held_out[:, order]
+        )
+        people, network = pd.Index([None] * len(order)), self.network and self.network.without_data()
+        return replace(self, network=network, people=people, validation=found)
+
+    def verify(self) -> None:
+        require_shapes([(self.pipeline.centre, (len(self.names),)), (self.validation.outcome, self.people.shape)])
+        if self.network is not None:
+            self.network.verify()
+
+
+def _description(fit: OutcomeTables) -> str:
+    outcome, second = fit.validation.outcome, (fit.pipeline.block == NETWORK).sum()
+    return (
+        f"Prediction of {fit.event} ({outcome.sum():,} of {len(outcome):,} people) from {len(fit.model.intake)} intake "
+        f"variables and {second} further predictors."
+    )
+
+
+def _headline(fit: OutcomeTables, level: float) -> str:
+    row = fit.glance(level).iloc[0]
+    verdict = "better than chance" if row["lower"] > 0.5 else "not clearly better than chance"
+    interval = f"{level:.0%} interval {row['lower']:.2f} to {row['upper']:.2f}"
+    return f"Cross-validated AUC {row['auc']:.2f} ({interval}): {verdict}."
+
+
+def _sections(fit: OutcomeTables, level: float) -> list[Block]:
+    scores = fit.glance(level).set_index("model").rename_axis(None)
+    flattered = scores.filter(like="in_sample").join(
+        fit.blocks().set_index("model")[["in_sample_r2", "in_sample_r2_change"]]
+    )
+    chosen = fit.tidy(level).query("model == 'network'").set_index("predictor").rename_axis(None)
+    shown = (
+        chosen[["estimate", "lasso", "selected_in_folds"]]
+        .map(_two_places)
+        .assign(in_sample_p=chosen["in_sample_p"].map(p_value))
+    )
+    confusion = (
+        fit.confusion().set_axis(["predicted no", "predicted yes"]).set_axis(["observed no", "observed yes"], axis=1)
+    )
+    separated = "The selected predictors separate these people perfectly, so their coefficients' sizes mean nothing."
+    return [
+        Heading("Cross-validated: what to expect for new people"),
+        "An AUC of 0.5 is chance. A calibration slope below 1 means that the probabilities are too extreme.",
+        scores.loc[:, :"calibration_slope"].map(_two_places),
+        f"At a probability of one half; yes means {fit.event}:",
+        confusion.round(1),
+        Heading("In-sample: flattering"),
+        "Predictors were selected and scored on the same people, which makes even pure noise look good.",
+        flattered.map(_two_places),
+        "Log odds per SD, and the share of training sets in which each predictor was selected:",
+        shown.drop("intercept") if len(shown) > 1 else "No predictor was selected.",
+        *[separated] * bool(chosen["in_sample_se"].isna().any()),
+        Heading("Data"),
+        *fit.notes,
+        *[_FORCE] * ("expected_force" in fit.model.measures),
+    ]
+
+
+def _two_places(value: float) -> str:
+    return f"{value:z.2f}".replace("nan", "-")
+
+
+def _methods(fit: OutcomeTables) -> str:
+    model, validation = fit.model, fit.validation
+    network = fit.network and (
+        f"{fit.network.methods()} From each person's temporal network we computed {', '.join(model.measures)}"
+        f"{', each relative to its mean over the nodes' * model.normalise}. "
+    )
+    return (
+        f"{network or ''}Gaps in intake variables were imputed by chained random forests. A random forest kept the "
+        f"{model.screen} most important further predictors. In each block, a bootstrap-ranking lasso (5 rankings of "
+        f"{model.bootstraps} samples) selected predictors for a logistic regression; new people were predicted under "
+        "a standard normal prior on its coefficients. Every step was repeated within stratified "
+        f"{validation.folds}-fold cross-validation ({len(validation.held_out)} repeats), in which held-out people "
+        "shaped neither the population network nor any scaling."
+    )

@@ -57,11 +57,11 @@ def _paths(x: Array, y: Array, weights: Array, held_out: Array, penalties: Array
         gram = (products @ curvature).reshape(size, size, -1) - outer(centre, centre * total[None])
         diagonal = jnp.where(varies, (gram * own).sum(1), jnp.inf)
 
-        def coordinate(pull: Array, column: Any) -> Any:
+        def coordinate(score: Array, column: Any) -> Any:
             chosen, row, bend, limit, old = column
-            target = old + (pull * chosen).sum(0) / bend
+            target = old + (score * chosen).sum(0) / bend
             new = target - jnp.clip(target, -limit / bend, limit / bend)
-            return pull - row * (new - old)[None], new
+            return score - row * (new - old)[None], new
 
         def sweep(carry: Any, _: None) -> Any:
             return jax.lax.scan(coordinate, carry[0], (own, gram, diagonal, penalty[None] * sds, carry[1])), None

@@ -1,9 +1,6 @@
 """The public `OutcomeModel`."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,21 +10,19 @@ from fmtsa_jax.data.moderators import per_person
 from fmtsa_jax.errors import FitWarning, InputError, listing, require_count, require_extra
 from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.draws import person_seeds
-from fmtsa_jax.models import DSEM, MultilevelVAR
-from fmtsa_jax.models.naming import as_names, require_distinct
-from fmtsa_jax.networks.central_nodes import checked_measures
 from fmtsa_jax.networks.outcome import features, pipeline
-from fmtsa_jax.networks.outcome.fit import OutcomeFit, Validation
+from fmtsa_jax.networks.outcome.fit import OutcomeFit
+from fmtsa_jax.networks.outcome.options import OutcomeOptions
+from fmtsa_jax.networks.outcome.tables import Validation
 from fmtsa_jax.networks.trends import stationarity
 from fmtsa_jax.results.sample import require_diary
 from fmtsa_jax.text import count
 
-LEAST_PER_CLASS, MOST_PEOPLE, MOST_INTAKE = 8, 20_000, 100
+LEAST_PER_CLASS, MOST_PEOPLE = 8, 20_000
 
 
 @checked
-@dataclass(frozen=True)
-class OutcomeModel:
+class OutcomeModel(OutcomeOptions):
     """Predicts a person-level outcome with two values from intake variables and from each person's temporal network.
 
     Args:
@@ -40,34 +35,6 @@ class OutcomeModel:
         screen: How many of the second block's predictors a random forest passes on to the lasso.
         bootstraps: Samples in each of the lasso's five rankings.
     """
-
-    outcome: str
-    network: Any = None
-    _: KW_ONLY
-    intake: Sequence[str] = ()
-    candidates: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    measures: Sequence[str] = ("in_strength", "out_strength", "closeness", "betweenness", "density")
-    normalise: bool = True
-    positive: Any = None
-    screen: int = 10
-    bootstraps: int = 150
-
-    def __post_init__(self) -> None:
-        for name in ("intake", "candidates", "categorical"):
-            object.__setattr__(self, name, as_names(getattr(self, name)))
-        object.__setattr__(self, "measures", checked_measures(self.measures))
-        if not isinstance(self.network, MultilevelVAR | DSEM | None):
-            raise InputError(f"network= takes a MultilevelVAR or a DSEM, not a {type(self.network).__name__}.")
-        if self.network is None and not self.candidates:
-            raise InputError("Give a network model, or candidates=.")
-        require_distinct([self.outcome, *self.intake, *self.candidates], "Give each column one role.")
-        require_distinct(
-            [self.outcome, *getattr(self.network, "predictors", ())], "The network must not know the outcome."
-        )
-        require_count("intake variables", len(self.intake), 0, MOST_INTAKE)
-        require_count("screen", self.screen, 1, MOST_INTAKE)
-        require_count("bootstraps", self.bootstraps, 5, 2000)
 
     def fit(
         self, diary: Diary, *, folds: int = 10, repeats: int = 2, seed: int = 0, progress: bool = True
@@ -98,7 +65,7 @@ class OutcomeModel:
             warnings.simplefilter("ignore", FitWarning)  # the whole sample's fit has given its warning
             jobs = list(np.arange(len(training))[:, None])
             (final, in_sample), *rest = (
-                one for _, one in parallel.map_chunks(work, jobs, "Cross-validating" if progress else None)
+                one for _, one in parallel.map_chunks(work, jobs, "Cross-validating" * progress)
             )
         held_out = np.zeros((repeats, *in_sample.shape))
         for number, (rows, (_, log_odds)) in enumerate(zip(training[1:], rest, strict=True)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,22 +11,24 @@ from jaxtyping import Float
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import Diary
 from fmtsa_jax.errors import InputError, listing
+from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.draws import Streams, numbered, person_seeds
 from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.regressions import Regressions
-from fmtsa_jax.estimation.model import BOUNDARY, CONVERGED, NOT_CONVERGED, TOO_LITTLE_DATA, Failure
-from fmtsa_jax.estimation.parameters import Label
+from fmtsa_jax.estimation.mixed.population import Design
+from fmtsa_jax.estimation.mixed.regressions import Regressions, fit_regressions
+from fmtsa_jax.estimation.statuses import BOUNDARY, CONVERGED, NOT_CONVERGED, TOO_LITTLE_DATA, Failure
 from fmtsa_jax.models.multilevel import screening, spreads
-from fmtsa_jax.models.multilevel.mlvar import stages
+from fmtsa_jax.models.multilevel.mlvar import generating, stages
+from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
 from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, others
-from fmtsa_jax.results.fit import criteria
-from fmtsa_jax.results.multilevel import MultilevelFit, Numbers, Outcome
+from fmtsa_jax.models.multilevel.screening import require_random_lags
+from fmtsa_jax.results.multilevel import MultilevelFit, Outcome
+from fmtsa_jax.results.networks import GROUP_CONTRASTS
 from fmtsa_jax.results.sample import Sample, require_diary
+from fmtsa_jax.results.tables import Numbers, criteria
 from fmtsa_jax.text import count
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.multilevel.mlvar.model import MultilevelVAR
 
 _FEW_PAIRS = 20
 
@@ -36,8 +38,8 @@ _FEW_PAIRS = 20
 class MultilevelVARFit(MultilevelFit):
     """The likelihood in `glance` is the sum over the temporal equations, and `n_obs` counts pairs of occasions."""
 
-    model: "MultilevelVAR"
-    estimates: Any
+    model: MultilevelVAROptions
+    estimates: Annotated[Any, stages.Stages]
 
     def equations(self) -> pd.DataFrame:
         """A row per regression, with its likelihood as lme4 gives it."""
@@ -62,6 +64,14 @@ class MultilevelVARFit(MultilevelFit):
     def answer_units(self) -> tuple[np.ndarray, np.ndarray]:
         return self.estimates.scales.mean[:, None], self.estimates.scales.sd[:, None]
 
+    @property
+    def scale_name(self) -> str:  # type: ignore[override]
+        return "z-score" if self.model.scale else "raw"
+
+    @property
+    def likelihood_of(self) -> str:  # type: ignore[override]
+        return f"mlVAR's regressions on {self.scale_name} answers"
+
     def methods(self) -> str:
         return self.model.methods()
 
@@ -74,15 +84,13 @@ class MultilevelVARFit(MultilevelFit):
                 matrix, offset = np.diag(units if number else np.append(units, ratios[1][to])), 0 * values
                 if not number:  # the person means are no longer centred
                     matrix[0, 1 + len(sd) :], offset[0] = -ratios[1][to] * mean[rest[to]], mean[to]
-                means.append(spreads.normal_numbers(matrix @ values + offset, standard_errors(matrix @ root), level))
+                means.append(wald.numbers(matrix @ values + offset, standard_errors(matrix @ root), level))
                 scale = units[pattern.pairs].prod(0)
                 between.append(
                     spreads.numbers(pattern, entries * scale, entry_root * scale[:, None], self.outcome.people, level)
                 )
         noise = self.estimates.first.noise * sd**2
-        variances = spreads.normal_numbers(noise, noise * np.sqrt(2 / self.outcome.n_obs), level) | {
-            "p": np.nan * noise
-        }
+        variances = wald.numbers(noise, noise * np.sqrt(2 / self.outcome.n_obs), level) | {"p": np.nan * noise}
         edges = np.c_[self.estimates.contemporaneous, stages.between_network(self.estimates)]
         return spreads.joined([*means, *between, variances, spreads.correlation_numbers(edges[0], edges[1], level)])
 
@@ -96,13 +104,13 @@ class MultilevelVARFit(MultilevelFit):
         temporal = (part.swapaxes(0, 1).reshape(len(self.fitted), -1) for part in (values, people.errors * units))
         return spreads.joined(
             [
-                spreads.normal_numbers(next(temporal), next(temporal), level),
+                wald.numbers(next(temporal), next(temporal), level),
                 spreads.correlation_numbers(partials, errors, level),
             ]
         )
 
     def network_labels(self, standardised: bool) -> Sequence[Label]:
-        return [label for label in self.model.person_labels if label.block != "intercept"]
+        return [label for label in self.model.person_labels if label.role is not Role.INTERCEPT]
 
     def network_draws(
         self, who: np.ndarray | None, covariates: np.ndarray, standardised: bool, draws: int, seed: int
@@ -132,9 +140,36 @@ class MultilevelVARFit(MultilevelFit):
         edges = partials.T[:, None] + np.where(np.arange(1 + draws)[:, None] > 0, errors.T[:, None] * noise, 0)
         return np.concatenate([lags.transpose(0, 2, 3, 1).reshape(size**2, 1 + draws, -1), np.clip(edges, -1, 1)])
 
-    def products(self) -> Products:
-        """Of the fitted people."""
-        return _prepared(self.sample, self.estimates.scales, self.estimates.beeps)[1]
+    def group_effects(self, diary: Diary, group: str, second: np.ndarray) -> tuple[np.ndarray, ...]:
+        require_random_lags(self.model.temporal != "fixed")
+        products, size, people = (
+            _prepared(self.sample, self.estimates.scales, self.estimates.beeps)[1],
+            len(self.model.variables),
+            len(second),
+        )
+        sums, design = products.temporal()
+        by_group = np.broadcast_to(second[:, None], (size, people, 1 + size))
+        design = Design(np.append(design.effect, np.arange(1 + size)), np.concatenate([design.values, by_group], 2))
+        found = fit_regressions(sums, design, self.model.temporal_pattern, products.rows.sum())
+        if not found.settled.all():
+            raise InputError(
+                "The model with group effects has no single maximum. Use fewer variables, or temporal='orthogonal'."
+            )
+        rows, contrasts = [np.arange(1, 1 + size), np.arange(-size, 0)], GROUP_CONTRASTS @ [[1, 0], [1, 1]]
+        estimate, root = (
+            np.einsum("cg,tgf...,tf->cft...", contrasts, part[:, rows], self.effect_units[:, 1:])
+            for part in found.population[:2]
+        )
+        # Maximum likelihood leaves the variances a little small.
+        return (
+            estimate.reshape(3, -1),
+            standard_errors(root).reshape(3, -1) * np.sqrt(people / (people - 2)),
+            np.array(people - 2),
+        )
+
+    def as_truth(self, person: Any) -> dict[str, float]:
+        self.require_estimates()
+        return generating.from_table(self.model, self.tidy())
 
     def _scored(self, diary: Diary) -> Self:
         sample = Sample.of(require_diary(diary), self.model.variables, ())
@@ -159,7 +194,7 @@ class MultilevelVARFit(MultilevelFit):
         return self._units[1][:, None] / np.append(1, self._units[1])
 
 
-def fit_diary(model: "MultilevelVAR", diary: Diary, progress: bool) -> MultilevelVARFit:
+def fit_diary(model: MultilevelVAROptions, diary: Diary, progress: bool) -> MultilevelVARFit:
     sample, size = Sample.of(require_diary(diary), model.variables, ()), len(model.variables)
     screening.require_size(len(sample.people), 2 * size**3)
     scales, beeps = Scales.of(sample.series), 0 if diary.grid.beep is None else int(diary.grid.beep.max())
@@ -196,11 +231,11 @@ def _prepared(sample: Sample, scales: Scales, beeps: int) -> tuple[Sample, Produ
     return sample, products.take(products.rows > 0), dict.fromkeys(np.flatnonzero(products.rows == 0).tolist(), failure)
 
 
-def _with_patterns(model: "MultilevelVAR", found: stages.Stages) -> list[Any]:
+def _with_patterns(model: MultilevelVAROptions, found: stages.Stages) -> list[Any]:
     return [(found.first, model.temporal_pattern), (found.second, model.residual_pattern)][: 1 + bool(found.second)]
 
 
-def _judged(model: "MultilevelVAR", found: stages.Stages, outcome: Outcome) -> tuple[Outcome, Failure | None]:
+def _judged(model: MultilevelVAROptions, found: stages.Stages, outcome: Outcome) -> tuple[Outcome, Failure | None]:
     both, names = _with_patterns(model, found), np.array(model.variables, object)
     if len(unsettled := names[~np.all([stage.settled for stage, _ in both], 0)]):
         message = f"The regressions of {listing(map(repr, unsettled))} have no single maximum."
@@ -209,7 +244,7 @@ def _judged(model: "MultilevelVAR", found: stages.Stages, outcome: Outcome) -> t
         )
     entries = [own for stage, _ in both for own in stage.population.entries]
     zero = [
-        label._replace(block=label.block.removeprefix("sd_"))
+        label._replace(block=label.block.removeprefix("sd_"), role=Role.OTHER)
         for (_, labels), own in zip(model.equations, entries, strict=True)
         for label, value in zip(labels, own, strict=True)
         if value == 0 and label.block in ("sd_lag", "sd_residual_slope")

@@ -1,22 +1,18 @@
 """From mlVAR's estimates to the population that they describe, in a DSEM's terms."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.models.moderated_var import links
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
+from fmtsa_jax.models.series import links
 from fmtsa_jax.results import tables
 
-if TYPE_CHECKING:
-    from fmtsa_jax.models.multilevel.mlvar.model import MultilevelVAR
 
-
-def from_table(model: "MultilevelVAR", table: pd.DataFrame) -> dict[str, float]:
+def from_table(model: MultilevelVAROptions, table: pd.DataFrame) -> dict[str, float]:
     """Random lagged effects become independent, and everyone gets the population's innovations."""
-    spelled, names = {label.name.casefold(): label.name for label in model.population_labels}, model.variables
+    spelled, names = {label.name.casefold(): label.name for label in model.labels}, model.variables
     given = {spelled.get(name.casefold(), name): value for name, value in tables.named_estimates(table).items()}
     if absent := [label.name for label in model.equations[0][0] if label.name not in given]:
         raise InputError(f"The table has no value of {absent[0]!r}; it should look like this model's fit.tidy().")
@@ -39,7 +35,7 @@ def from_table(model: "MultilevelVAR", table: pd.DataFrame) -> dict[str, float]:
     named = {
         name: value
         for name, value in given.items()
-        if name in {label.name for label in model.population_labels if label.block in ("lag", "sd_lag")}
+        if name in {label.name for label in model.labels if label.block in ("lag", "sd_lag")}
     }
     for to, name in enumerate(names):
         named |= {f"mean({name})": means[to], f"sd(mean({name}))": vector("sd_intercept")[to] * spread[to]}

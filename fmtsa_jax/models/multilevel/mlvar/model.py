@@ -1,31 +1,21 @@
 """The public `MultilevelVAR`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import Diary
-from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.parameters import Label
-from fmtsa_jax.models.multilevel import spreads
-from fmtsa_jax.models.multilevel.dsem.model import DSEM
+from fmtsa_jax.data.diary import Diary
+from fmtsa_jax.models.model import Truth, family
+from fmtsa_jax.models.multilevel.dsem import DSEM
 from fmtsa_jax.models.multilevel.mlvar import generating
 from fmtsa_jax.models.multilevel.mlvar.fit import MultilevelVARFit, fit_diary
-from fmtsa_jax.models.naming import as_names, require_distinct
-
-STRUCTURES = ("auto", "correlated", "orthogonal", "fixed")
-MOST_VARIABLES, MOST_CORRELATED = 40, 12
-_ORTHOGONAL_FROM = 7
+from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
+from fmtsa_jax.results.fit import Fit
 
 
-@checked
-@dataclass(frozen=True)
-class MultilevelVAR:
+@family(variables=["a", "b"])
+class MultilevelVAR(MultilevelVAROptions):
     """The estimator of R's mlVAR. Centring on sample means biases its autoregressions downward; `DSEM` avoids that.
 
     Args:
@@ -35,23 +25,6 @@ class MultilevelVAR:
             `"unique"` takes each person's own.
         scale: Whether to report on z-scores over all people, as mlVAR does, or in the data's units.
     """
-
-    variables: Sequence[str]
-    _: KW_ONLY
-    temporal: str = "auto"
-    contemporaneous: str = "auto"
-    scale: bool = True
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "variables", as_names(self.variables))
-        require_distinct(self.variables, "Name each variable once.")
-        require_choice("temporal", self.temporal, STRUCTURES)
-        require_choice("contemporaneous", self.contemporaneous, (*STRUCTURES, "unique"))
-        most = MOST_CORRELATED if "correlated" in (self.temporal, self.contemporaneous) else MOST_VARIABLES
-        if not 1 <= len(self.variables) <= most:
-            raise InputError(
-                f"Name from 1 to {most} variables{' for correlated random effects' * (most < MOST_VARIABLES)}."
-            )
 
     def fit(self, diary: Diary, *, progress: bool = True) -> MultilevelVARFit:
         """Uses the pairs of adjacent occasions at which every variable was answered."""
@@ -64,79 +37,10 @@ class MultilevelVAR:
         named = generating.from_table(self, parameters) if isinstance(parameters, pd.DataFrame) else parameters
         return DSEM(self.variables).simulate(named, design, compliance=compliance, seed=seed)
 
-    # What follows serves the fit.
+    # What follows serves the layers above.
 
-    @property
-    def nodes(self) -> Mapping[str, int]:
-        return {name: item for item, name in enumerate(self.variables)}
+    def fit_replication(self, diary: Diary) -> Fit:
+        return replace(self, scale=False).fit(diary, progress=False)
 
-    @property
-    def scale_name(self) -> str:
-        return "z-score" if self.scale else "raw"
-
-    @property
-    def description(self) -> str:
-        units = "z-scores" if self.scale else "the data's units"
-        kind = self._structure(self.temporal)
-        effects = "fixed lagged effects" if kind == "fixed" else f"{kind} random effects"
-        return f"Multilevel VAR(1) of {', '.join(self.variables)}, on {units}; {effects}."
-
-    def methods(self) -> str:
-        kinds = {"fixed": "were pooled", "unique": "were each person's own"}
-        kind = self._structure(self.contemporaneous)
-        return (
-            f"We fitted a multilevel vector autoregression as in mlVAR. {self.description} Each variable was "
-            "regressed, by maximum likelihood, on the person-mean-centred previous values of all variables and the "
-            "person means of the others, using the complete pairs of adjacent occasions. The residuals' partial "
-            f"correlations {kinds.get(kind, f'came from a second set of regressions with {kind} random slopes')}."
-        )
-
-    @cached_property
-    def temporal_pattern(self) -> Pattern:
-        kind, size = self._structure(self.temporal), 1 + len(self.variables)
-        return Pattern(np.arange(size) < (1 if kind == "fixed" else size), np.full(size, kind == "correlated"))
-
-    @cached_property
-    def residual_pattern(self) -> Pattern | None:
-        kind, size = self._structure(self.contemporaneous), len(self.variables) - 1
-        return (
-            Pattern(np.ones(size, bool), np.full(size, kind == "correlated"))
-            if size and kind not in ("fixed", "unique")
-            else None
-        )
-
-    @cached_property
-    def equations(self) -> list[tuple[list[Label], list[Label]]]:
-        """Each regression's coefficients and its random effects' spreads; the temporal ones first."""
-        names, first, second = self.variables, [], []
-        for to in names:
-            own, rest = (
-                [Label("intercept", to), *(Label("lag", to, of, 1) for of in names)],
-                [of for of in names if of != to],
-            )
-            first.append(
-                (own + [Label("person_mean", to, of) for of in rest], spreads.labels(own, self.temporal_pattern))
-            )
-            if self.residual_pattern is not None:
-                slopes = [Label("residual_slope", to, of) for of in rest]
-                second.append((slopes, spreads.labels(slopes, self.residual_pattern)))
-        return first + second
-
-    @cached_property
-    def population_labels(self) -> list[Label]:
-        names = self.variables
-        return [
-            *(label for part in zip(*self.equations, strict=True) for own in part for label in own),
-            *(Label("innovation", name, name) for name in names),
-            *spreads.pair_labels("contemporaneous", names),
-            *spreads.pair_labels("between_partial", names),
-        ]
-
-    @cached_property
-    def person_labels(self) -> list[Label]:
-        size = len(self.variables)
-        own = [label for coefficients, _ in self.equations[:size] for label in coefficients[: 1 + size]]
-        return own + spreads.pair_labels("contemporaneous", self.variables)
-
-    def _structure(self, chosen: str) -> str:
-        return chosen if chosen != "auto" else "correlated" if len(self.variables) < _ORTHOGONAL_FROM else "orthogonal"
+    def truth(self, parameters: Mapping[str, float], diary: Diary) -> Truth:
+        return DSEM(self.variables).truth(parameters, diary)

@@ -86,7 +86,7 @@ def contemporaneous(residual_gram: Float[np.ndarray, "person 1+item 1+item"]) ->
     rest, own = others(gram.shape[1]), np.arange(gram.shape[1])
     parts = gram[:, rest[..., None], rest[:, None]], gram[:, own[:, None], rest], gram[:, own, own]
     products = Quadratic(*(part.swapaxes(0, 1) for part in parts))
-    return products, Design(own[:-1], np.ones(products.pull.shape))
+    return products, Design(own[:-1], np.ones(products.score.shape))
 
 
 def others(size: int) -> np.ndarray:

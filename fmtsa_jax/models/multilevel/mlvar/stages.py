@@ -1,6 +1,6 @@
 """Fits mlVAR's two stages, and shrinks people towards them. Everything here is on z-scores."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,10 +10,9 @@ from fmtsa_jax.estimation.mixed.marginal import inverse
 from fmtsa_jax.estimation.mixed.population import Shrunken, shrink
 from fmtsa_jax.estimation.mixed.regressions import Regressions, fit_regressions
 from fmtsa_jax.models.multilevel.mlvar import undirected
+from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
 from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, contemporaneous, others
-
-if TYPE_CHECKING:
-    from fmtsa_jax.models.multilevel.mlvar.model import MultilevelVAR
+from fmtsa_jax.results.networks import partials_with_errors
 
 # mlVAR's rule: a person whose implied variances are this many times the group's gets their own sample covariance.
 _IMPLAUSIBLE = 10
@@ -31,17 +30,19 @@ class Stages(NamedTuple):
     own_contemporaneous: Float[np.ndarray, "2 person pair"]
 
 
-def fit_temporal(model: "MultilevelVAR", products: Products, progress: bool = False) -> tuple[Regressions, Shrunken]:
+def fit_temporal(
+    model: MultilevelVAROptions, products: Products, progress: bool = False
+) -> tuple[Regressions, Shrunken]:
     first = fit_regressions(*products.temporal(), model.temporal_pattern, products.rows.sum(), progress)
     return first, shrink_temporal(model, first, products)
 
 
-def shrink_temporal(model: "MultilevelVAR", first: Regressions, products: Products) -> Shrunken:
+def shrink_temporal(model: MultilevelVAROptions, first: Regressions, products: Products) -> Shrunken:
     sums, design = products.temporal()
     return shrink(sums.over(first.noise), design, first.population, model.temporal_pattern)
 
 
-def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int, progress: bool) -> Stages:
+def fit(model: MultilevelVAROptions, products: Products, scales: Scales, beeps: int, progress: bool) -> Stages:
     first, people = fit_temporal(model, products, progress)
     gram, second = products.residual_gram(people.values), None
     if (pattern := model.residual_pattern) is not None:
@@ -51,11 +52,11 @@ def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int, 
             undirected.precision(slopes, second.noise), standard_errors(root), second.noise
         )
     elif model.contemporaneous == "unique":
-        own = undirected.from_cov(covs := undirected.sample_cov(gram), products.rows)[0]
+        own = partials_with_errors(covs := undirected.sample_cov(gram), products.rows)[0]
         error = np.ma.masked_invalid(own).std(0, ddof=1).filled(np.nan) / np.sqrt(np.isfinite(own).sum(0))
-        group = np.stack([undirected.from_cov(covs.mean(0), products.rows.sum())[0], error])
+        group = np.stack([partials_with_errors(covs.mean(0), products.rows.sum())[0], error])
     else:
-        group = undirected.from_cov(undirected.sample_cov(gram.sum(0)), products.rows.sum())
+        group = partials_with_errors(undirected.sample_cov(gram.sum(0)), products.rows.sum())
     return Stages(
         scales,
         beeps,
@@ -67,7 +68,7 @@ def fit(model: "MultilevelVAR", products: Products, scales: Scales, beeps: int, 
     )
 
 
-def score(model: "MultilevelVAR", stages: Stages, products: Products) -> Stages:
+def score(model: MultilevelVAROptions, stages: Stages, products: Products) -> Stages:
     people = shrink_temporal(model, stages.first, products)
     own = _own_networks(model, stages.second, stages.contemporaneous, products.residual_gram(people.values))
     return stages._replace(
@@ -86,7 +87,7 @@ def between_network(stages: Stages) -> Float[np.ndarray, "2 pair"]:
 
 
 def _without_means(
-    model: "MultilevelVAR", first: Regressions, people: Shrunken, products: Products, scales: Scales
+    model: MultilevelVAROptions, first: Regressions, people: Shrunken, products: Products, scales: Scales
 ) -> Shrunken:
     """As in lme4, a person's intercept leaves out what their means of the other variables add."""
     size, (coefficients, root, _, _) = len(scales.sd), first.population
@@ -97,9 +98,9 @@ def _without_means(
 
 
 def _own_networks(
-    model: "MultilevelVAR", second: Regressions | None, group: np.ndarray, gram: np.ndarray
+    model: MultilevelVAROptions, second: Regressions | None, group: np.ndarray, gram: np.ndarray
 ) -> np.ndarray:
-    own = undirected.from_cov(undirected.sample_cov(gram), gram[:, 0, 0])
+    own = partials_with_errors(undirected.sample_cov(gram), gram[:, 0, 0])
     if second is None or (pattern := model.residual_pattern) is None:
         return own if model.contemporaneous == "unique" else group[:, None].repeat(len(gram), 1)
     sums, design = contemporaneous(gram)

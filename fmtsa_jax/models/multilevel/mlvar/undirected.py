@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.models.multilevel import spreads
 from fmtsa_jax.models.multilevel.mlvar.products import others
+from fmtsa_jax.results.networks import from_precision
 
 Edges = Float[np.ndarray, "2 ... pair"]
 
@@ -20,14 +20,7 @@ def precision(slopes: Float[np.ndarray, "... item other"], variances: Float[np.n
 def from_regressions(repaired: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> Edges:
     """An edge's two regressions use the same data, so its error is the average of theirs."""
     scaled = _square(errors) * np.sqrt(variances / variances[:, None])
-    return np.stack(
-        [spreads.from_precision(repaired), (scaled + scaled.mT)[..., *np.tril_indices(len(variances), -1)] / 2]
-    )
-
-
-def from_cov(cov: Float[np.ndarray, "... item item"], rows: np.ndarray) -> Edges:
-    partials, df = spreads.partial_correlations(cov), (rows - cov.shape[-1] - 1)[..., None]
-    return np.stack([partials, (1 - partials**2) / np.sqrt(np.where(df > 0, df, np.nan))])
+    return np.stack([from_precision(repaired), (scaled + scaled.mT)[..., *np.tril_indices(len(variances), -1)] / 2])
 
 
 def sample_cov(gram: Float[np.ndarray, "... 1+item 1+item"]) -> Float[np.ndarray, "... item item"]:

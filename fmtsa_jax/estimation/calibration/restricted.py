@@ -1,0 +1,159 @@
+"""The points at which blocks are summed: the estimates, and the best fits with some parameters held.
+
+Scores at the full fit miss the outliers that it has absorbed, so a test takes them where its hypothesis is true.
+"""
+
+from typing import cast
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fmtsa_jax.engine.linearisation import STEP
+from fmtsa_jax.engine.segments import position_in_run
+from fmtsa_jax.estimation import parallel, solver
+from fmtsa_jax.estimation.batch import Batch, most_rows
+from fmtsa_jax.estimation.calibration.blocks import (
+    MOST_BLOCKS,
+    Blocks,
+    Sums,
+    block_counts,
+    block_sums,
+    inverse,
+    memories,
+)
+from fmtsa_jax.estimation.calibration.design import Design
+from fmtsa_jax.estimation.concentrated import Concentrated
+from fmtsa_jax.estimation.descent import descend
+from fmtsa_jax.estimation.model import StateSpace
+from fmtsa_jax.estimation.parameters import Constraints
+from fmtsa_jax.estimation.refitting import Refit
+from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.solver import State
+
+# What a chunk of people keeps, in units of a fit's matrices.
+MATRICES = 30
+# In squared standard errors. Every test takes the remaining step itself.
+_CLOSE = 1e-2
+_MOST_STEPS = 100
+_MOST_CLUSTERS = 80
+# Base values have no moderator whose changes would cancel a slow drift, so their blocks are longer.
+MOST_BASE_BLOCKS = 20
+_PERSONAL_BLOCKS = 10
+_MOST_OVERLAP = 0.3
+
+
+class RestrictedFits:
+    """A finished fit, in coordinates of which the `pivots` are zero exactly where the constraints hold.
+
+    Attributes:
+        counts: The number of blocks for the effects of each covariate; `base_counts`, for everything else.
+        overlap: If both a covariate and the answers remember across blocks, the variance of its effect on the means
+            exceeds that of independent blocks by about this factor.
+    """
+
+    def __init__(self, refit: Refit, constraints: Constraints) -> None:
+        self.refit, self.pivots, objective = refit, constraints.pivots - refit.own, refit.objective
+        self.model = cast(StateSpace, objective.model)
+        reported = objective.coordinates.reported
+        gradients = constraints.matrix @ reported.matrix[..., refit.own :]
+        sizes = np.linalg.norm(gradients, axis=2)
+        forward, self._shift = np.zeros_like(refit.cov) + np.eye(refit.point.shape[1]), np.zeros_like(refit.point)
+        forward[:, self.pivots] = gradients / sizes[..., None]
+        self._shift[:, self.pivots] = (reported.offset @ constraints.matrix.T - constraints.target) / sizes
+        self.axes, self.cov = np.linalg.inv(forward), forward @ refit.cov @ forward.mT
+        self.point = (forward @ refit.point[..., None])[..., 0] + self._shift
+        self.is_pivot = np.isin(np.arange(self.point.shape[1]), self.pivots)
+
+        self._batches = objective.batches if isinstance(objective, Concentrated) else [objective]
+        self._designs = [_design(self.model, batch.series) for batch in self._batches]
+        if isinstance(objective, Concentrated):
+            self.base_counts = np.minimum(objective.groups.counts, _MOST_CLUSTERS)
+            self.counts = np.tile(self.base_counts, (len(self.model.terms), 1))
+            self.overlap = np.ones(self.counts.shape)
+        else:
+            rows, people, series = self._designs[0].rows, self._designs[0].people, objective.series
+            theirs, own = (
+                memories(series.covariates[:, rows], people),
+                memories(series.answers[:, rows], people).mean(0),
+            )
+            self.counts = block_counts(theirs, people.counts)
+            self.base_counts = np.minimum(
+                block_counts(own, people.counts), self.counts.min(0, initial=MOST_BASE_BLOCKS)
+            )
+            lost = (np.minimum(theirs, own) - 1) * self.counts / people.counts / 2
+            self.overlap = 1 + np.minimum(lost, _MOST_OVERLAP)
+
+    def original(self, points: Float[np.ndarray, "problem point free"], problems: np.ndarray) -> np.ndarray:
+        return (points - self._shift[problems, None]) @ self.axes[problems].mT
+
+    def holding(
+        self, zeros: Bool[np.ndarray, "problem free"], problems: Int[np.ndarray, " problem"], close: float = _CLOSE
+    ) -> State:
+        """The best points with these coordinates at zero. Their value is infinite if there is none."""
+
+        def objective(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            value, gradient = self.refit.objective(self.original(points, rows), rows)
+            return value, gradient @ self.axes[rows]
+
+        axes, lower = self.axes[problems], np.where(self.is_pivot, -np.inf, self.refit.lower[problems])
+        curvature = axes.mT @ self.refit.curvature[problems] @ axes
+        state = solver.init(problems, self.point[problems] * ~zeros, curvature, lower, zeros, close)
+        return descend(objective, state, _MOST_STEPS)
+
+    def sums(self, points: Float[np.ndarray, "problem free"], problems: np.ndarray, reml_score: bool = False) -> Sums:
+        original, objective = self.original(points[:, None], problems)[:, 0], self.refit.objective
+        if isinstance(objective, Concentrated):
+            return self._over_people(objective, original[0])
+        vectors = _neighbours(objective, original, self.axes[problems], problems)
+        return block_sums(self._designs[0], vectors, problems, self.cov[problems] if reml_score else None)
+
+    def _over_people(self, joint: Concentrated, shared: np.ndarray) -> Sums:
+        """People are the blocks of the shared coordinates, once each one's own coordinates are projected out."""
+        own, size, clusters = joint.own, joint.own + len(shared), self.base_counts[0]
+        axes = np.eye(size)
+        axes[own:, own:] = self.axes[0]
+        score, information = np.zeros((clusters, size - own)), np.zeros((clusters, size - own, size - own))
+        personal, extra = np.zeros((joint.groups.counts[0], own, _PERSONAL_BLOCKS)), np.zeros((1, size - own + 2))
+
+        def work(job: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            batch, people = self._batches[job[0]], job[1:]
+            points = joint.best_points(batch, np.tile(shared, (len(people), 1)), people)
+            found = block_sums(self._designs[job[0]], _neighbours(batch, points, axes, people), people)
+            products = np.zeros((len(people), size + 2, size + 2))
+            products[:, :size, :size] = found.blocks.information.sum(1)
+            products[:, size, :size] = products[:, :size, size] = found.blocks.score.sum(1)
+            products[:, -1] = products[..., -1] = found.extra[:, [*range(1, size + 1), 0, -1]]
+            cov = inverse(products[:, :own, :own], np.zeros(own, bool))
+            stretches = found.blocks.score[..., :own].reshape(
+                len(people), _PERSONAL_BLOCKS, MOST_BLOCKS // _PERSONAL_BLOCKS, own
+            )
+            net = products[:, own:, own:] - products[:, own:, :own] @ cov @ products[:, :own, own:]
+            return net, cov @ stretches.sum(2).mT * _PERSONAL_BLOCKS / (_PERSONAL_BLOCKS - 1)
+
+        jobs = [
+            np.append(number, part)
+            for number, people in enumerate(joint.chunks)
+            for part in parallel.split(np.ones(len(people)), max(1, most_rows(size) // MATRICES), len(people))
+        ]
+        for job, (net, errors) in parallel.map_chunks(work, jobs):
+            people = joint.chunks[job[0]][job[1:]]
+            cluster, personal[people] = people * clusters // len(personal), errors
+            np.add.at(score, cluster, net[:, -2, :-2])
+            np.add.at(information, cluster, net[:, :-2, :-2])
+            extra += net[:, -1, [-2, *range(size - own), -1]].sum(0)
+        return Sums(Blocks(score[None], information[None]), np.zeros((1, size - own)), extra, personal)
+
+
+def _neighbours(batch: Batch, points: np.ndarray, axes: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """The likelihood's vectors at each point, and a step from it along each axis."""
+    basis, origin = batch.coordinates.internal.of(people)
+    moved = np.concatenate([points[:, None], points[:, None] + STEP * axes.mT], 1)
+    constants = batch.constants[people, None].repeat(moved.shape[1], 1)
+    return np.concatenate([moved @ basis.mT + origin[:, None], constants], 2)
+
+
+def _design(model: StateSpace, series: Series) -> Design:
+    """The extra regressor is each item's answer one lag beyond the model's, which measurement error makes useful."""
+    lag = 1 + (model.dynamics.memory or 0)
+    centred = np.nan_to_num(series.answers - series.people.spread(series.people.moments(series.answers)[0]))
+    return Design(model.dynamics, series, np.roll(centred, lag, 1) * (position_in_run(series.begins) >= lag))

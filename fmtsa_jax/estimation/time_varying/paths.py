@@ -1,0 +1,67 @@
+"""The coefficients over time, given the variances and the change points."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.engine.regression import Whitened
+from fmtsa_jax.estimation.time_varying.design import Candidate
+from fmtsa_jax.estimation.time_varying.tiles import whiten
+
+
+def smoothed(candidates: Sequence[Candidate]) -> list[Float[np.ndarray, "2 term row"]]:
+    """Estimates and standard errors in the user's units."""
+    results = []
+    for one, white in zip(candidates, whiten(candidates), strict=True):
+        data, walks, levels = one.data, sorted(one.structure.walks), one.data.levels(one.structure)
+        size = levels.max() + 1
+        # How each coefficient depends on the levels: directly, less what the smoother moves into the walks.
+        effects = (levels.T[..., None] == np.arange(size)).astype(float)
+        effects[:, walks] -= white.walks[..., :size]
+        spread = data.to_user @ effects @ np.linalg.inv(np.linalg.cholesky(white.gram[:size, :size])).T
+        through_walks = ((data.to_user[:, walks] @ white.walk_cov) * data.to_user[:, walks]).sum(2)
+        estimate = data.to_user @ _means(one, white, walks)[..., 0] + data.offset[:, None]
+        results.append(np.stack([estimate, np.sqrt(np.vecdot(spread, spread) + through_walks).T]))
+    return results
+
+
+def sampled(
+    candidates: Sequence[Candidate], count: int, generator: np.random.Generator
+) -> list[Float[np.ndarray, "term+1 row draw"]]:
+    """Whole paths, by Durbin and Koopman's simulation smoother, and last the noise variance; in the user's units."""
+    synthetic, outcomes = [], []
+    for one in candidates:
+        data, walks = one.data, sorted(one.structure.walks)
+        shocks = generator.standard_normal((len(walks) + 1, count, len(data.outcome)))
+        synthetic.append(shocks[1:].cumsum(2) * np.sqrt(one.drifts())[:, None, None])
+        outcomes.append(
+            (data.outcome - (synthetic[-1] * data.regressors[walks, None]).sum(0) - np.sqrt(one.noise()) * shocks[0])
+            * data.usable
+        )
+    results = []
+    for one, white, wander in zip(candidates, whiten(candidates, outcomes), synthetic, strict=True):
+        walks = sorted(one.structure.walks)
+        drawn = _means(one, white, walks)
+        drawn[walks] += wander.mT
+        noise = np.broadcast_to(one.noise()[:, None] * one.data.scales[-1] ** 2, (1, *drawn.shape[1:]))
+        results.append(
+            np.concatenate([np.tensordot(one.data.to_user, drawn, 1) + one.data.offset[:, None, None], noise])
+        )
+    return results
+
+
+def residuals(one: Candidate, white: Whitened) -> Float[np.ndarray, " row"]:
+    """Of the standardised outcome, from a whitening in which all terms are states."""
+    return one.data.outcome - (
+        _means(one, white, list(range(len(one.data.regressors))))[..., 0] * one.data.regressors
+    ).sum(0)
+
+
+def _means(one: Candidate, white: Whitened, states: list[int]) -> Float[np.ndarray, "term row outcome"]:
+    levels = one.data.levels(one.structure)
+    size = levels.max() + 1
+    estimates = np.linalg.solve(white.gram[:size, :size], white.gram[:size, size:])
+    means = estimates[levels]
+    means[states] += (white.walks[..., size:] - white.walks[..., :size] @ estimates).swapaxes(0, 1)
+    return means

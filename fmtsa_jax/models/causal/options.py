@@ -1,0 +1,110 @@
+"""A causal model's options, and the equations that follow from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, replace
+from functools import cached_property
+from typing import Any, Self
+
+from fmtsa_jax.data import columns
+from fmtsa_jax.data.moderators import split_lag
+from fmtsa_jax.errors import InputError, require_choice, require_count
+from fmtsa_jax.estimation.labels import Label, Role
+from fmtsa_jax.models.causal.equations import Equation, Request, Term, build, requests
+from fmtsa_jax.models.model import Model
+from fmtsa_jax.models.naming import as_lists
+from fmtsa_jax.results.described import Described
+from fmtsa_jax.text import count
+
+MOST_TERMS = 60
+
+
+def _plain(kinds: Any) -> Any:
+    """A copy in plain Python, which can be saved, and which the caller's later changes do not reach."""
+    if isinstance(kinds, Mapping):
+        return {str(name): _plain(kind) for name, kind in kinds.items()}
+    return kinds if isinstance(kinds, str) else [int(point) for point in columns.as_list(kinds)]
+
+
+class CausalOptions(Described, Model):
+    outcome: str
+    exposures: Sequence[str]
+    covariates: Sequence[str] = ()
+    _: KW_ONLY
+    lags: int = 1
+    coefficients: Any = "auto"
+    interactions: Sequence[Sequence[str]] = ()
+    missing: str = "drop"
+
+    def __post_init__(self) -> None:
+        for name in ("exposures", "covariates"):
+            setattr(self, name, tuple(map(str, columns.as_list(getattr(self, name)))))
+        self.interactions = as_lists(self.interactions)
+        if not isinstance(self.outcome, str) or not self.exposures:
+            raise InputError("Name one outcome and at least one exposure.")
+        bases = [columns.fold(split_lag(name)[0]) for name in self.variables]
+        if clashing := [name for name in bases if bases.count(name) > 1 or name in ("intercept", "noise")]:
+            raise InputError(
+                f"{clashing[0]!r} has two meanings in this model. Name each column once, and none 'intercept' or "
+                "'noise'."
+            )
+        require_count("lags", self.lags, 1, 30)
+        require_choice("missing", self.missing, ("drop", "impute"))
+        if (size := len(self.equations[0].terms)) > MOST_TERMS:
+            raise InputError(
+                f"The outcome's equation has {size} terms; the limit is {MOST_TERMS}. Use fewer lags or variables."
+            )
+        assert self.requests, "so that a mistake in them shows now"
+        self.coefficients = _plain(self.coefficients)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return *self.exposures, self.outcome, *self.covariates
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        return build(self.variables, len(self.exposures), self.lags, self.interactions)
+
+    @cached_property
+    def requests(self) -> tuple[Request, ...]:
+        return requests(self.equations, self.coefficients)
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """Each term of each equation. Without interactions, the exposures' terms in the first are effects."""
+        causes = set() if self.interactions else set(range(len(self.exposures)))
+
+        def label(equation: Equation, term: Term) -> Label:
+            is_effect = equation.name == self.outcome and any(variable in causes for variable, _ in term.factors)
+            return Label("coefficient", equation.name, term.name, 0, role=Role.EFFECT if is_effect else Role.OTHER)
+
+        return [label(equation, term) for equation in self.equations for term in equation.terms]
+
+    @property
+    def description(self) -> str:
+        adjusted = f", adjusted for {', '.join(self.covariates)}" * bool(self.covariates)
+        return f"Effects of {', '.join(self.exposures)} on {self.outcome}{adjusted}, with {count(self.lags, 'lag')}."
+
+    def exposure(self, name: str) -> int:
+        for names in (self.exposures, [split_lag(one)[0] for one in self.exposures]):
+            if columns.fold(name) in (folded := list(map(columns.fold, names))):
+                return folded.index(columns.fold(name))
+        raise InputError(f"{name!r} is not among exposures={list(self.exposures)}.")
+
+    def with_lags(self, lags: int) -> Self:
+        """Without the kinds of terms that the new model lacks."""
+        other = replace(self, lags=lags, coefficients="constant")
+        if not isinstance(self.coefficients, Mapping):
+            return replace(other, coefficients=self.coefficients)
+        kept = {}
+        for name, kinds in self.coefficients.items():
+            old, new = next(
+                pair
+                for pair in zip(self.equations, other.equations, strict=True)
+                if columns.fold(pair[0].name) == columns.fold(name)
+            )
+            kept[name] = (
+                kinds
+                if isinstance(kinds, str)
+                else {term: kind for term, kind in kinds.items() if old.names[old.index(term)] in new.names}
+            )
+        return replace(other, coefficients=kept)

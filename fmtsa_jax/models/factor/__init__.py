@@ -1,1 +1,0 @@
-"""Dynamic factor models: a moderated VAR of latent factors, measured by items."""

@@ -1,0 +1,77 @@
+"""What a two-level model says about the population."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fmtsa_jax.errors import InputError, listing
+from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.mixed.covariances import Pattern
+from fmtsa_jax.models.model import Model
+from fmtsa_jax.models.naming import Names, Selection, as_names, require_distinct
+from fmtsa_jax.models.series.model import SeriesModel
+from fmtsa_jax.results.described import Described
+
+_NOUNS = {"mean": "means", "lag": "lagged effects", "slope": "covariates' slopes", "innovation": "innovations' log SDs"}
+
+
+class _Options:
+    """Not fields, as each model has its own defaults for them."""
+
+    random: Sequence[str] | None
+    correlated: Sequence[str] | bool | None
+    predictors: Selection
+    categorical: Sequence[str]
+
+
+class TwoLevelOptions(_Options, Model):
+    is_multilevel: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def within(self) -> SeriesModel:
+        """Each person's model."""
+
+    @abstractmethod
+    def describe(self, within: Described) -> str: ...
+
+    @property
+    def always_random(self) -> Sequence[str]:
+        return ()
+
+    def check_options(self) -> None:
+        self.random = None if self.random is None else as_names(self.random)
+        self.correlated = self.correlated if isinstance(self.correlated, bool | None) else as_names(self.correlated)
+        if isinstance(self.predictors, Mapping):
+            self.predictors = {str(name): as_names(own) for name, own in self.predictors.items()} or ()
+        else:
+            self.predictors = as_names(self.predictors)
+        self.categorical = as_names(self.categorical)
+        if self.within.imputed():
+            raise InputError("A two-level model needs one value per occasion. Use another rule than fill='multiple'.")
+        require_distinct(
+            [*self.within.observed, *self.within.moderators, *self.predictors], "Give each column one role."
+        )
+
+    def population_words(self, labels: Sequence[Label], pattern: Pattern) -> list[str]:
+        def named(names: Any, chosen: np.ndarray) -> str:
+            if names is None:
+                return listing((labels[effect].name for effect in np.flatnonzero(chosen).tolist()), 12)
+            return ", ".join(_NOUNS.get(name, name) for name in names if name not in _NOUNS or name in known)
+
+        known = Names(labels)
+        correlations = (
+            "All random effects were correlated."
+            if self.correlated is True
+            else "The random effects were uncorrelated."
+        )
+        if self.correlated is not True and pattern.correlated.sum() > 1:
+            correlations = f"Correlations were estimated among: {named(self.correlated, pattern.correlated)}."
+        targets = self.predictors if isinstance(self.predictors, Mapping) else {}
+        return [
+            f"These varied between people, with normal distributions: {named(self.random, pattern.varies) or 'nothing'}.",
+            correlations,
+            *(f"{name} predicted: {', '.join(chosen)}." for name, chosen in targets.items()),
+        ]

@@ -1,0 +1,109 @@
+"""What the public panel models share. Data sets of one structure are fitted in one batch."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fmtsa_jax.arguments import checked
+from fmtsa_jax.data.diary import Diary
+from fmtsa_jax.errors import FitWarning, warn
+from fmtsa_jax.estimation import parallel, wald
+from fmtsa_jax.estimation.batch import chunks
+from fmtsa_jax.estimation.estimates import Estimates, standard_errors
+from fmtsa_jax.estimation.objective import Objective
+from fmtsa_jax.estimation.separate import fit_chunk
+from fmtsa_jax.estimation.series import Ragged
+from fmtsa_jax.estimation.statuses import CONVERGED, TOO_LITTLE_DATA
+from fmtsa_jax.models.model import Model, Replications
+from fmtsa_jax.models.panel import indices
+from fmtsa_jax.models.panel.data import Panel, Structure, as_series
+from fmtsa_jax.models.panel.fit import PanelFit, PanelSample
+
+
+@checked
+class PanelModel(Model):
+    is_panel: ClassVar[bool] = True
+
+    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
+        """Uses every answer that it can, however many waves a person missed."""
+        return self.fit_many([diary], progress=progress)[0]
+
+    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
+        """Fits several data sets, such as simulated ones, in one batch."""
+        panels, fits = (
+            list(map(self.panel, diaries if isinstance(diaries, Iterable) else [diaries])),
+            dict[int, PanelFit](),
+        )
+        batches: dict[Structure, list[int]] = defaultdict(list)
+        for place, panel in enumerate(panels):
+            batches[panel.structure].append(place)
+        for structure, places in batches.items():
+            fits.update(
+                zip(
+                    places, _fit_alike(self.bind(structure), [panels[place] for place in places], progress), strict=True
+                )
+            )
+        if failed := [place for place in sorted(fits) if fits[place].estimates.status[0] != CONVERGED]:
+            first = fits[failed[0]].estimates
+            which = (
+                "The fit"
+                if len(fits) == 1
+                else f"{len(failed):,} of {len(fits):,} fits have a problem. Number {failed[0]}"
+            )
+            warn(f"{which} ended with status {first.status[0]!r}. {first.message[0]}", FitWarning)
+        return [fits[place] for place in range(len(panels))]
+
+    def objective(self, diary: Diary) -> Objective:
+        """The log-likelihood as a pure JAX function. The whole panel is its one "person"."""
+        panel = self.panel(diary)
+        return Objective.of(self.bind(panel.structure), as_series([panel]))
+
+    # What follows serves the layers above.
+
+    @abstractmethod
+    def panel(self, diary: Diary) -> Panel: ...
+
+    @abstractmethod
+    def bind(self, structure: Structure) -> Any: ...
+
+    def replications(self, diary: Diary, people: int, level: float, ci: str) -> Replications:
+        panel = self.panel(diary)
+        model, sizes = (
+            self.bind(panel.structure),
+            np.bincount(panel.kept // people, minlength=len(diary.people) // people),
+        )
+        series = replace(as_series([panel]), people=Ragged(sizes[sizes > 0] * len(panel.structure.waves)))
+        everyone, estimates = Estimates.blank(model.table, sizes), fit_chunk(model, series)
+        model.finish(estimates, series)
+        everyone.status[:], everyone[np.flatnonzero(sizes)] = TOO_LITTLE_DATA, estimates
+        numbers = wald.numbers(everyone.values, standard_errors(everyone.root), level)
+        return Replications(model.table.labels, numbers, everyone.status.tolist())
+
+    def replicates_in_one_batch(self, people: int) -> bool:
+        return True
+
+
+def _fit_alike(model: Any, panels: list[Panel], progress: bool) -> list[PanelFit]:
+    samples = list(map(PanelSample.of, panels))
+
+    def work(chunk: np.ndarray) -> list[PanelFit]:
+        series = as_series([panels[place] for place in chunk])
+        model.finish(estimates := fit_chunk(model, series), series)
+        known = indices.of_fits(model, series, estimates) if model.nodes and series.all_answered.all() else {}
+        return [
+            PanelFit(
+                model,
+                replace(samples[place], rows=series.one(own)),
+                estimates[own : own + 1],
+                known_indices={name: values[own] for name, values in known.items()},
+            )
+            for own, place in enumerate(chunk)
+        ]
+
+    model.table.require_free()
+    parts = chunks(model, np.array([panel.answers[0].size for panel in panels]))
+    return [fit for _, part in parallel.map_chunks(work, parts, "Fitting" * progress) for fit in part]

@@ -1,0 +1,196 @@
+"""A family's model once its moderators' codings are known: what the estimation layer works with."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, cast
+
+import numpy as np
+from jaxtyping import Float
+
+from fmtsa_jax.data.moderators import Moderator
+from fmtsa_jax.engine.tiles import Dynamics
+from fmtsa_jax.estimation.draws import Seeds
+from fmtsa_jax.estimation.labels import Label, Role, having
+from fmtsa_jax.estimation.likelihood import Likelihood
+from fmtsa_jax.estimation.model import Quantities, StartingValues, StateSpace
+from fmtsa_jax.estimation.parameters import Affine, ParameterTable
+from fmtsa_jax.estimation.series import Ragged, Series, Units
+from fmtsa_jax.estimation.statuses import Failure, Fault
+from fmtsa_jax.estimation.systems import Systems
+from fmtsa_jax.models import naming
+from fmtsa_jax.models.series import checks, derived, links
+from fmtsa_jax.models.series.dynamics import BlockDynamics
+from fmtsa_jax.models.series.family import SeriesFamily
+from fmtsa_jax.models.series.layout import Layout
+from fmtsa_jax.results.described import Described
+from fmtsa_jax.results.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class BoundSeries(Described, ABC):
+    """All that follows from `dynamics`. With `run_in`, states that would be stationary get a long run-in."""
+
+    options: SeriesFamily
+    moderators: tuple[Moderator, ...]
+    has_breaks: bool
+    run_in: bool = False
+
+    def __post_init__(self) -> None:
+        assert len(self.table) and self.dynamics.states, "so that a mistake in the model shows now"
+
+    @cached_property
+    @abstractmethod
+    def table(self) -> ParameterTable: ...
+
+    @cached_property
+    @abstractmethod
+    def dynamics(self) -> Dynamics: ...
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.options.observed
+
+    @property
+    def nodes(self) -> Mapping[str, int]:
+        return self.options.nodes
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(term for moderator in self.moderators for term in moderator.terms)
+
+    @property
+    def labels(self) -> Sequence[Label]:
+        return self.table.labels
+
+    def rows(self, name: str) -> list[int]:
+        return naming.Names(self.table.labels, self.moderators)[name]
+
+    def meaning(self, label: Label) -> Hashable:
+        return self.options.meaning(label)
+
+    def likelihood(self, standardised: Series) -> Likelihood:
+        return Likelihood(self.dynamics, standardised)
+
+    def redrawn(self, series: Series, values: Float[np.ndarray, "person row"], seeds: Seeds) -> Series:
+        """New answers from these values, at the same moderators and gaps."""
+        return replace(series, answers=Systems(cast(StateSpace, self), series).simulated(values, seeds))
+
+    def scores(self, series: Series, values: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, Ragged]:
+        systems = Systems(cast(StateSpace, self), series)
+        return systems.slopes(systems.terms, values, root), series.people
+
+    def obstacle_to_nesting(self, wider: Any) -> str | None:
+        if type(wider.options) is not type(self.options):
+            return "the models are of different families"
+        theirs = wider.options.nesting_conditions()
+        for words, own in self.options.nesting_conditions().items():
+            if own != theirs[words]:
+                return words
+        if obstacle := self._other_obstacle(wider):
+            return obstacle
+        return None if self.table.lies_within(wider.table, self.meaning) else "neither model contains the other"
+
+    @abstractmethod
+    def _other_obstacle(self, wider: Self) -> str | None: ...
+
+
+class BoundBlocks(BoundSeries):
+    """For a family that describes its parameters as blocks."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        options = self.options
+        link = "log" if self.run_in and options.innovation_link == "auto" else options.innovation_link
+        own = options.blocks(links.chosen(link, self.moderators))
+        return Layout(own, options.units, self.moderators, options.moderate, options.means_apart)
+
+    @cached_property
+    def table(self) -> ParameterTable:
+        options, layout = self.options, self.layout
+        bounded = [
+            one.name
+            for block in layout.blocks.values()
+            if block.bounded
+            for one in block.labels
+            if one.role is Role.VARIANCE
+        ]
+        fixed = options.identifying(layout.labels, self.moderators) | dict(options.fixed)
+        return naming.parameter_table(layout.labels, self.moderators, fixed, options.equal, bounded)
+
+    @cached_property
+    def dynamics(self) -> BlockDynamics:
+        options, layout = self.options, self.layout
+        opening = "stationary" if options.initial == "stationary" else "given"
+        opening = "run_in" if self.run_in and options.initial in ("stationary", "data") else opening
+        sizes: Any = layout.present.shape, len(self.variables), options.memory
+        return BlockDynamics(options.system, layout.packed, *sizes, opening, self.has_breaks)  # type: ignore[call-arg]
+
+    @cached_property
+    def slopes(self) -> Mapping[int, Label]:
+        blocks = self.layout.block_of[self.layout.cell].tolist()
+        labels = enumerate(zip(self.table.labels, blocks, strict=True))
+        return {row: Label(block, None, moderator=label.moderator) for row, (label, block) in labels if label.moderator}
+
+    @property
+    def description(self) -> str:
+        return self.options.describe(self.layout.link)
+
+    def methods(self) -> str:
+        return " ".join([*self.options.methods(self.layout, self.has_breaks), *naming.constraint_words(self.options)])
+
+    def prepared(self, sample: Sample) -> Sample:
+        return self.options.conditioned(self.layout, sample)
+
+    def screen(self, series: Series) -> dict[int, Failure]:
+        """Each term needs a pair for every free coefficient of an equation and every free innovation variance."""
+        layout, free = self.layout, np.zeros(self.layout.present.shape, int)
+        free[layout.term[self.table.leaders], layout.cell[self.table.leaders]] = 1
+        equations = np.array([[label.outcome == name for name in layout.units] for label in layout.cells])
+        coefficients = (free * having(layout.cells, Role.MEAN, Role.INTERCEPT, Role.EFFECT) @ equations).max(1)
+        needs = coefficients + free @ (
+            having(layout.cells, Role.VARIANCE, Role.LOG_SD) & (layout.block_of == "innovation")
+        )
+        return checks.screen(self.table.order, series, self.variables, self.terms, needs)
+
+    def to_internal(self, units: Units) -> Affine:
+        return self.layout.to_internal(units)
+
+    def constants(self, standardised: Series, units: Units, proper: bool = False) -> np.ndarray:
+        if self.dynamics.opening == "run_in":
+            return np.zeros((len(standardised), 0))
+        states = self.options.start_states(self.dynamics.states, standardised, units, proper)
+        return np.stack(np.broadcast_arrays(*states), 1).reshape(len(standardised), -1)
+
+    def likelihood(self, standardised: Series) -> Likelihood:
+        if (
+            self.dynamics.opening != "run_in"
+            or not self.dynamics.steady
+            or standardised.begins.sum() == len(standardised)
+        ):
+            return super().likelihood(standardised)
+        covariates = np.concatenate([standardised.covariates, standardised.begins[None]])
+        joined = replace(standardised, covariates=covariates, begins=standardised.people.positions() == 0)
+        return Likelihood(replace(self.dynamics, marked_breaks=True), joined)
+
+    def starting_values(self, standardised: Series) -> StartingValues:
+        return self.options.starting_values(self.layout, standardised)
+
+    def faults(self, internal: Float[np.ndarray, "person internal"], standardised: Series) -> list[Fault]:
+        return self.options.faults(self.layout, internal, standardised)
+
+    def rescaling(self, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
+        matrix, offset = self.to_internal(Units(0 * answer_sd, answer_sd, 0 * covariate_sd, covariate_sd))
+        return Affine(matrix[:, self.layout.positions], offset[:, self.layout.positions])
+
+    def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
+        return derived.quantities(kind, self.layout, tuple(self.nodes), steps, covariates)
+
+    def _other_obstacle(self, wider: Self) -> str | None:
+        if self.layout.link == wider.layout.link:
+            return None
+        # Covariances that are neither moderated nor constrained are the same model under either link.
+        rows = np.flatnonzero(self.layout.block_of[self.layout.cell] == "innovation")
+        free = not self.layout.acting["innovation"] and np.isin(rows, self.table.leaders).all()
+        return None if free else "the innovation links differ"

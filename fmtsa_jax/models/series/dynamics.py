@@ -1,0 +1,133 @@
+"""A family's `system` as the filter takes it: moderators move the blocks, and what they leave alone is computed once."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from fmtsa_jax.engine.lanes import AnyArray, Matrix, block_diagonal, identity, pad
+from fmtsa_jax.engine.stationarity import run_in
+from fmtsa_jax.engine.system import Gaussian, Occasion, choose
+from fmtsa_jax.engine.tiles import Starts
+from fmtsa_jax.models.series.layout import Packed
+
+# Each block's array at one occasion, with the lanes last.
+Params = Mapping[str, AnyArray]
+# The blocks of covariates' same-occasion effects: those that carry over through the lags, and those that do not.
+SLOPES = ("slope", "outside_slope")
+
+
+@dataclass(frozen=True)
+class BlockDynamics:
+    """The vector holds the layout's grid; then the moments of the fallback state, and of any given opening state.
+
+    Attributes:
+        opening: `"given"`, `"stationary"`, or `"run_in"`, which needs no moments and is smooth across a unit root.
+        marked_breaks: Whether a last covariate marks the breaks. One run-in then serves many days.
+    """
+
+    system: Callable[[Params], Occasion]
+    blocks: tuple[Packed, ...]
+    grid: tuple[int, int]
+    items: int
+    memory: int | None
+    opening: str
+    has_breaks: bool
+    marked_breaks: bool = False
+
+    @property
+    def states(self) -> int:
+        return _state_size(self.system, self.blocks)
+
+    @property
+    def steady(self) -> bool:
+        """Whether only the items' means change from row to row."""
+        return not any(block.acting for block in self.blocks if block.name != "mean")
+
+    def unpack(self, vector: Float[Array, " parameter *lanes"]) -> tuple[Any, Starts]:
+        size, lanes = self.grid[0] * self.grid[1], vector.shape[1:]
+        grid, fixed, moving = vector[:size].reshape(*self.grid, *lanes), {}, {}
+        for block in self.blocks:
+            if block.acting or block.name == "mean":
+                moving[block.name] = [block.gathered(grid[term]) for term in (0, *(1 + term for term in block.acting))]
+            else:
+                fixed[block.name] = block.linked(block.gathered(grid[0]))
+        step: Any = self.system(fixed) if self.steady else fixed
+        if self.opening == "run_in":
+            start = run_in(step) if self.marked_breaks else None
+            return (moving, step, start), Starts(start, start, None)
+        fallback, *given = map(self._state, vector[size:].reshape(1 + (self.opening == "given"), -1, *lanes))
+        return (moving, step, None), Starts(
+            given[0] if given else None, None if self.has_breaks else fallback, fallback
+        )
+
+    def occasion(self, arrays: Any, covariates: Float[Array, " covariate *lanes"]) -> Occasion:
+        (moving, step, start), params = arrays, {}
+        for block in (block for block in self.blocks if block.name in moving):
+            base, *slopes = moving[block.name]
+            changes = (
+                slope * jnp.broadcast_to(covariates[term], slope.shape)
+                for term, slope in zip(block.acting, slopes, strict=True)
+            )
+            params[block.name] = block.linked(sum(changes, base))
+        mean = params.pop("mean", None)
+        found = step if self.steady else self.system(step | params)
+        if self.marked_breaks:
+            fresh = found._replace(transition=0 * start.cov, innovation_cov=start.cov)
+            fresh = fresh if found.state_intercept is None else fresh._replace(state_intercept=start.mean)
+            found = choose(covariates[-1] > 0, fresh, found)
+        if mean is None:
+            return found
+        return found._replace(item_intercept=mean if found.item_intercept is None else mean + found.item_intercept)
+
+    def _state(self, moments: Float[Array, " moment *lanes"]) -> Gaussian:
+        """From a mean and a covariance. If those are of one occasion only, they repeat over the lags."""
+        size, ones = math.isqrt(len(moments)), (1,) * (moments.ndim - 1)
+        moments, lags = moments.reshape(1 + size, size, *moments.shape[1:]), self.states // size
+        same_lag = np.kron(np.eye(lags), np.ones((size, size))).reshape(self.states, self.states, *ones)
+        cov = jnp.tile(moments[1:], (lags, lags, *ones)) * same_lag.astype(moments.dtype)
+        return Gaussian(jnp.tile(moments[0], (lags, *ones)), cov)
+
+
+@lru_cache(maxsize=256)
+def _state_size(system: Callable[[Params], Occasion], blocks: tuple[Packed, ...]) -> int:
+    shapes = {
+        block.name: jax.ShapeDtypeStruct((*block.shape, 1), "float32") for block in blocks if block.name != "mean"
+    }
+    return len(jax.eval_shape(system, shapes).transition)
+
+
+def autoregression(params: Params) -> Occasion:
+    """From the blocks `lag`, `innovation` and any `intercept`. The state stacks the last occasions, newest first."""
+    transition = params["lag"]
+    nodes, states = transition.shape[:2]
+    if states > nodes:
+        transition = pad(transition, states) + identity(states, states, transition, -nodes)
+    intercept = pad(params["intercept"], states) if "intercept" in params else None
+    return Occasion(transition, pad(params["innovation"], states, states), intercept)
+
+
+def measured(process: Occasion, loading: AnyArray, error: AnyArray, carry: AnyArray | None = None) -> Occasion:
+    """Items that load on the leading states. With `carry`, their errors follow an autoregression, and are states too."""
+    items, states = len(loading), len(process.transition)
+    if carry is None:
+        return process._replace(loading=pad(loading, items, states), error_cov=pad(error, items, items))
+    own = pad(identity(len(carry), states + len(carry), loading, states), items)
+    return Occasion(
+        block_diagonal(process.transition, carry),
+        block_diagonal(process.innovation_cov, error),
+        loading=pad(loading, items, states + len(carry)) + own,
+    )
+
+
+def same_occasion(slope: Float[AnyArray, "node covariate *lanes"], states: int) -> Matrix:
+    """The matrix that adds the covariates' effects to the nodes, in a state that holds the nodes and then those."""
+    placed = pad(slope[:, ::-1], len(slope), sum(slope.shape[:2]))[:, ::-1]
+    return identity(states, states, slope) + pad(placed, states, states)

@@ -1,0 +1,159 @@
+"""What the summary and the report show of single series."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fmtsa_jax.errors import listing
+from fmtsa_jax.estimation.delta import plug_in
+from fmtsa_jax.results import summary
+from fmtsa_jax.results.calibrated import Calibrated
+from fmtsa_jax.results.estimated import Estimated
+from fmtsa_jax.results.findings import Findings
+from fmtsa_jax.results.method import WORDS, Method
+from fmtsa_jax.results.page import Part, Table
+from fmtsa_jax.results.scenarios import Scenarios
+from fmtsa_jax.results.tables import EVERYONE, Rows
+from fmtsa_jax.text import Block, Heading, number, p_value
+
+_LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an innovation (co)variance."
+_ALPHA = 0.05
+# Normal deviates. One series holds little evidence on measurement error, so the bar is low; many hold plenty.
+_NOISE_IN_ONE, _NOISE_IN_MANY = 1.25, 2.0
+
+
+def measurement_error(calibrated: Calibrated) -> Iterator[str]:
+    fit = calibrated.fit
+    people = fit.fitted[: 1 if fit.pooled else None]
+    if not calibrated.available or fit.selection is not None or not len(people):
+        return
+    signs = calibrated.noise()[people]
+    people, signs = people[np.isfinite(signs)], signs[np.isfinite(signs)]
+    clear = signs > _NOISE_IN_ONE
+    if len(people) == 1 and clear.all():
+        who = ""
+    elif len(people) > 1 and signs.sum() / np.sqrt(len(signs)) > _NOISE_IN_MANY and clear.any():
+        names = listing(fit.sample.people[people[clear]])
+        who = f" The sign is clear in {clear.sum():,} of {len(people):,} people ({names})."
+    else:
+        return
+    yield (
+        "Measurement error is likely: answers remember more of their past than the lags explain. It makes lagged "
+        f"effects too small, which no interval can mend.{who} Model it with measurement_error=True. "
+        "A level that wanders slowly gives the same sign."
+    )
+
+
+def outside_network(fit: Estimated, rows: Rows, level: float) -> list[pd.DataFrame]:
+    """The base values that are not about the nodes. In a pooled fit, people's means are given by their median."""
+    rows = rows.where([label.moderator is None and label.outcome not in fit.model.nodes for label in rows.labels])
+    if fit.pooled:
+        rows = Rows(
+            rows.labels, EVERYONE, {name: np.median(own, 0, keepdims=True) for name, own in rows.numbers.items()}
+        )
+    return (
+        [summary.estimates(rows, level).drop(columns=["p", "negative", "positive"], errors="ignore")]
+        if rows.labels
+        else []
+    )
+
+
+def networks(fit: Estimated, scenarios: Scenarios) -> Iterator[Block]:
+    """Base values may lie outside the data, so the network is shown where the moderators are."""
+    whose = " (means: median over people)" if fit.pooled else " (median over people)"
+    yield Heading("Network" + whose * (len(fit.fitted) > 1))
+    yield _LEGEND + " Other moderators stand at their mean." * (len(fit.sample.moderators) > 1)
+    for moderator in fit.sample.moderators or [None]:
+        found = {
+            name: fit.model.quantities("network", at) for name, at in scenarios.typical(moderator, fit.fitted).items()
+        }
+        medians = {name: pd.DataFrame(plug_in(one, fit.estimates)).median().to_numpy() for name, one in found.items()}
+        yield pd.DataFrame(medians, [label.name for label in next(iter(found.values())).labels]).map(number)
+
+
+def moderation(fit: Estimated, rows: Rows, level: float) -> list[Block]:
+    if fit.selection is not None:
+        return [Heading("Selected moderation: change per unit of the moderator"), *_selected(rows)]
+    rows = rows.where(fit.table.is_slope).of(rows.codes[: 1 if fit.pooled else None])
+    note = f"Over {len(rows.codes):,} people. The last two columns count people with p < .05, without adjustment."
+    blocks = [Heading("Moderation: change per unit of the moderator"), *[note] * (len(rows.codes) > 1)]
+    return [*blocks, summary.estimates(rows, level)] if rows.labels else []
+
+
+def with_adjusted(section: list[Block], findings: Findings, code: int) -> list[Part]:
+    """One fit's `moderation`, with the adjusted p-values of its findings."""
+    if (
+        not section
+        or not isinstance(table := section[-1], pd.DataFrame)
+        or "p" not in table
+        or code not in findings.codes
+    ):
+        return list(section)
+    own = findings.adjusted[np.searchsorted(findings.codes, code)]
+    adjusted = pd.Series(own, [label.name for label in findings.labels]).reindex(table.index)
+    return [
+        *section[:-1],
+        Table.of(table.assign(**{"adjusted p": adjusted.map(p_value)}), marked=adjusted < findings.alpha),
+    ]
+
+
+def joint_tests(tests: pd.DataFrame) -> Table:
+    """From one person's rows of `fit.test()`, or everyone's."""
+    names = (
+        tests["moderator"]
+        + " on "
+        + tests["block"].map(lambda block: "anything" if block == "all" else f"the {block}s")
+    )
+    caption = "Does the moderator matter? Joint tests, not adjusted"
+    if names.duplicated().any():
+        return Table.of(_shares(tests[["p"]], names).set_axis(["people with p < .05"], axis=1), caption)
+    cells = zip(names, map(number, tests["statistic"]), tests["df"], map(p_value, tests["p"]), strict=True)
+    return Table(["", "statistic", "parameters", "p"], list(cells), caption, list(tests["p"] < _ALPHA))
+
+
+def residual_checks(checks: pd.DataFrame) -> Table:
+    """From one person's rows of `fit.diagnostics()`, or everyone's."""
+    if checks["variable"].duplicated().any():
+        shares = _shares(checks[["autocorrelation_p", "normality_p"]], checks["variable"])
+        return Table.of(shares.set_axis(["autocorrelated", "not normal"], axis=1), "People with p < .05")
+    cells = [
+        map(p_value if name.endswith("_p") else "{:.2f}".format, checks[name])
+        for name in checks.loc[:, "autocorrelation":]
+    ]
+    header = ["", "lag-1 correlation", "autocorrelation p", "skewness", "excess kurtosis", "normality p"]
+    return Table(header, list(zip(checks["variable"], *cells, strict=True)), "Diagnostics")
+
+
+def methods(calibrated: Calibrated, method: Method) -> str:
+    fit = calibrated.fit
+    separately = "Each person was fitted separately." * (len(fit.sample.people) > 1)
+    blocks = "with people as blocks" if fit.pooled else "over 8 to 40 blocks of consecutive answers"
+    sentences = [
+        fit.model.methods(),
+        "All people shared the parameters, except their means." if fit.pooled else separately,
+        "Estimation was by maximum likelihood with the Kalman filter, which uses every answer and assumes that "
+        "skipped ones are missing at random.",
+        *fit.sample.method_notes,
+        f"The tables have {method.level:.0%} {WORDS[method.ci]}." * (fit.selection is None),
+        f"Calibrated inference was {blocks}: moderation was tested by flipping the signs of the blocks' scores, "
+        "taken at a fit without the tested effects, and other errors were the larger of the block jackknife's and "
+        "the model's. Findings were adjusted by Holm's method within each fit, and had to hold also without a "
+        "quadratic trend and a daily cycle." * calibrated.available,
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _selected(rows: Rows) -> list[Block]:
+    values = np.where(rows.numbers["selected"], rows.numbers["estimate"], np.nan)
+    chosen = pd.DataFrame(values, columns=[label.name for label in rows.labels]).dropna(axis=1, how="all")
+    if chosen.empty:
+        return ["No effect was selected."]
+    shown = pd.DataFrame({"people": chosen.count(), "median": chosen.median().map(number)})
+    shown = shown.sort_values("people", ascending=False, kind="stable")
+    note = "There are no intervals or p-values, as the usual ones do not hold after selection."
+    return [note, shown if len(chosen) > 1 else shown[["median"]].set_axis(["estimate"], axis=1)]
+
+
+def _shares(p: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
+    return p.groupby(names, sort=False).agg(lambda values: f"{(values < _ALPHA).sum():,} of {values.count():,}")
