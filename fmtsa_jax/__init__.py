@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# The public names are those of the stub. Each is imported on first use, so `fmtsa --help` waits for neither JAX nor pandas.
+# The stub lists the public names. Each is imported on first use, so `fmtsa --help` waits for neither JAX nor pandas.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,10 +1,14 @@
 import os
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+import shapes
 
 import fmtsa_jax as fm
+
+sys.meta_path.insert(0, shapes.Hook)  # in time, as fmtsa_jax imports its parts on first use
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,8 +18,9 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def close_figures():
+def tidy_up():
     yield
+    shapes.calls.clear()
     plt.close("all")
 
 

@@ -24,7 +24,7 @@ def answers(people, length):
     for time in range(length):
         x = rng.integers(2, size=people)
         state = state @ [[0.4, 0.2], [0, 0.3]] + rng.normal(size=(people, 2))
-        a, b = (level + state).T + [0.8 * x, 0 * x]
+        a, b = (level + state).T + np.outer([0.8, 0], x)
         items = {name: a + 0.7 * rng.normal(size=people) for name in ("c", "d", "e")}
         rows.append(pd.DataFrame({"id": range(people), "t": time + 1, "a": a, "b": b, "x": x, "arm": arm, **items}))
     frame = pd.concat(rows, ignore_index=True).round(2)
@@ -51,7 +51,10 @@ def fits():
     yield "custom", CUSTOM.fit(few)
     kinds = {"a": {"intercept": "random_walk", "x": [50]}}
     yield "causal", fm.CausalModel("a", ["x"], ["b"], coefficients=kinds).fit(few)
-    yield "causal_imputed", fm.CausalModel("a", ["x"], coefficients="constant", missing="impute").fit(few, imputations=2)
+    yield (
+        "causal_imputed",
+        fm.CausalModel("a", ["x"], coefficients="constant", missing="impute").fit(few, imputations=2),
+    )
     yield "riclpm", fm.RICLPM(AB, groups="arm").fit(panel)
     yield "lagged_mlm", fm.LaggedMLM("a", "b", "ar1").fit(panel)
     yield "mlvar", fm.MultilevelVAR(AB).fit(many)

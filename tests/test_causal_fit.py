@@ -155,7 +155,7 @@ def test_imputing_uses_more_of_the_data_and_is_repeatable():
 
 def test_one_persons_failure_is_explained_and_leaves_the_others_alone():
     good = n_of_1.frame()
-    with pytest.warns(fm.FitWarning, match="1 of 4 people fitted"):
+    with pytest.warns(fm.FitWarning, match="3 of 4 people did not converge"):
         fit = n_of_1.fit(good, good[:8], good.assign(A=1), good.assign(C=2 * good["A"]), coefficients=WALK)
     assert list(fit.glance().query("equation == 'Y'")["status"]) == [
         "converged",

@@ -360,4 +360,4 @@ def test_saved_drawn_and_reported(kind, fit, sampled, study, tmp_path):
     assert len(fm.plot.effect(loaded, "a -> b").collections[1].get_offsets()) == 60
     assert len(fm.plot.coefficients(loaded)[0, 0].get_yticks()) == 4
     page = fm.report(loaded, tmp_path / "page.html", people=[1, 2]).read_text("utf-8")
-    assert page.count("<svg") == 7 and "A rise in a goes with more b later" in page
+    assert page.count("<svg") == 7 and "Higher a predicts higher b at the next occasion" in page

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 
 from fmtsa_jax import engine
-from fmtsa_jax.engine import Gaussian, Occasion, System, constant
+from fmtsa_jax.engine import Gaussian, Occasion, System, constant, segments
 
 
 @pytest.fixture(autouse=True)
@@ -207,3 +207,8 @@ def test_a_missing_time_axis_is_named():
     system = System(Occasion(np.eye(2), np.eye(2)), Gaussian(np.zeros(2), np.eye(2)))
     with pytest.raises(ValueError, match="leading time axis"):
         engine.loglik(system, np.zeros((2, 2)))
+
+
+def test_the_tests_hold_arrays_to_their_annotated_shapes():
+    with pytest.raises(TypeError, match="do not fit their annotations"):
+        segments.position_in_run(np.ones((1, 1), bool))

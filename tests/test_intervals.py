@@ -33,7 +33,9 @@ def test_fixing_a_parameter_at_its_profile_limit_costs_the_critical_deviance(opt
     fit = fm.ModeratedVAR(AB, **options).fit(diary, pooled=pooled)
     label = fit.model.table.labels[fit.model.rows(name)[0]]
     table = fit.tidy(ci="profile", level=0.9)
-    (row,) = (row for row in table.itertuples() if tuple(None if pd.isna(key) else key for key in row[2:7]) == label)
+    (row,) = (
+        row for row in table.itertuples() if tuple(None if pd.isna(key) else key for key in row[2:7]) == label[:5]
+    )
     for limit in (row.lower, row.upper):
         held = fm.ModeratedVAR(AB, **options, fixed={name: limit}).fit(diary, pooled=pooled)
         assert 2 * (fit.glance()["loglik"][0] - held.glance()["loglik"][0]) == pytest.approx(chi2.ppf(0.9, 1), abs=1e-3)

@@ -62,7 +62,7 @@ def test_an_arrow_points_from_predictor_to_outcome():
     model = fm.ModeratedVAR(["a", "b"])
     fit = model.fit(model.simulate({"a -> b": 0.8}, oracle.people(oracle.series())))
     layout = Layout(["a", "b"])
-    strongest = layout.draw(Networks(fit).rows(np.array([0])))[0].networks[0].edges[0]
+    strongest = layout.draw(Networks(fit, fit.method()).rows(np.array([0])))[0].networks[0].edges[0]
     assert abs(strongest.curve[0] - layout.nodes[0]) < 20 and abs(strongest.head[0] - layout.nodes[1]) < 20
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import stat
+import sys
 import zipfile
 from pathlib import Path
 
@@ -214,6 +215,7 @@ def test_an_interrupted_run_never_leaves_a_mixture(survived, command, tmp_path, 
 
 
 def test_long_work_writes_plain_lines_to_a_log(monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # the notebooks' test imports it
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.001)
     for shown in (False, True):
         fm.ModeratedVAR(AB, ["z"]).fit(oracle.people(*map(oracle.series, [3000] * 4)), progress=shown)

@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+import saved_fits
 
 import fmtsa_jax as fm
 
@@ -124,3 +125,19 @@ def test_saving_and_reporting_never_replace_other_files(study_fit, tmp_path):
         with pytest.raises(fm.InputError):
             write(study_fit, data)
     assert data.read_text() == "precious"
+
+
+@pytest.mark.filterwarnings("ignore:This fit was saved without its data in format 1")
+@pytest.mark.parametrize("path", sorted(SAVED.glob("[0-9]/*.zip")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_family_of_every_format_opens_whole(path, tmp_path):
+    """The releases themselves wrote these, by `saved_fits.py`."""
+    name = path.stem.removesuffix("_without_data")
+    given = {"model": saved_fits.CUSTOM} if name == "custom" else {}
+    fit, expected = fm.load(path, **given), pd.read_csv(path.with_name(f"{name}.csv"))
+    again = fm.load(fm.save(fit, tmp_path / "again.zip"), **given)
+    for one in (fit, again):
+        shown = slice(len(fit.model.labels) if "would give away" in fit.summary() else None)
+        np.testing.assert_allclose(saved_fits.numbers(one)[shown], expected[shown], rtol=1e-5, atol=1e-9)
+    assert fit.summary() == again.summary()
+    if name != "outcome":
+        assert fit.sample.has_data == (name == path.stem)

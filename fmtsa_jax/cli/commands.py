@@ -82,10 +82,8 @@ def panel(arguments: Namespace) -> str:
     from fmtsa_jax.results.method import TEXTBOOK_KINDS, Method
 
     intervals, options = given(arguments, flags.TABLE_FLAGS), inputs.model_options(given(arguments, flags.PANEL_FLAGS))
-    model, level = (
-        fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options}),
-        Method.of(intervals, TEXTBOOK_KINDS).level,
-    )
+    model = fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options})
+    level = Method.of(intervals, TEXTBOOK_KINDS).level
     derived = {**intervals, "ci": "wald"} if intervals.get("ci") == "profile" else intervals  # which have no profile
     extras = {
         "standardised.csv": lambda fit: fit.tidy(standardised=True, **derived),

@@ -214,12 +214,7 @@ VALIDATION_FLAGS: Flags = {
 LEVEL_FLAGS: Flags = {"level": TABLE_FLAGS["level"]}
 CAUSAL_FLAGS: Flags = {
     "outcome": {**COLUMN, "required": True},
-    "exposures": {
-        **MANY,
-        **COLUMN,
-        "required": True,
-        "help": "'work[-1]' for one that is reported after the outcome",
-    },
+    "exposures": {**MANY, **COLUMN, "required": True, "help": "'work[-1]' for one that is reported after the outcome"},
     "covariates": {**MANY, **COLUMN, "help": "time-varying confounders"},
     "lags": {"type": int, "metavar": "N", "help": "how far back each equation looks (default 1)"},
     "coefficients": {

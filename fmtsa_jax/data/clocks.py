@@ -62,12 +62,7 @@ class Beeps(Occasions):
     """Days of equally many beeps, or of one occasion if there is no beep column."""
 
     def __init__(
-        self,
-        day: pd.Series,
-        beep: pd.Series | None,
-        night: Any,
-        per_day: int | None,
-        calendar: stamps.Calendar,
+        self, day: pd.Series, beep: pd.Series | None, night: Any, per_day: int | None, calendar: stamps.Calendar
     ) -> None:
         if night is not None:
             require_count("night", night, 0, 1000)
@@ -173,12 +168,7 @@ def _spaced(exact: np.ndarray, run: np.ndarray, rank: np.ndarray) -> np.ndarray:
 
 
 def timed(
-    parts: list[pd.Series],
-    person: np.ndarray,
-    interval: Any,
-    night: Any,
-    calendar: stamps.Calendar,
-    notes: list[str],
+    parts: list[pd.Series], person: np.ndarray, interval: Any, night: Any, calendar: stamps.Calendar, notes: list[str]
 ) -> Intervals:
     if isinstance(interval, Real):
         if len(parts) > 1 or stamps.holds_dates(parts[0]) or not float(interval) > 0:

@@ -129,10 +129,8 @@ def item_notes(name: str, values: Float[np.ndarray, " row"], grid: Grid) -> Iter
     """Names the people for whom an item is constant, or mostly has one value."""
     low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
     floor, ceiling, answers = np.fmin.reduce(low), np.fmax.reduce(high), grid.per_person(~np.isnan(values))
-    usual, often = (
-        np.where(low < high, _dominant(values, grid, answers), np.nan),
-        f"in at least {STUCK_SHARE:.0%} of answers",
-    )
+    usual = np.where(low < high, _dominant(values, grid, answers), np.nan)
+    often = f"in at least {STUCK_SHARE:.0%} of answers"
     inside = (usual > floor) & (usual < ceiling)
     which = f"the value {usual[inside][0]:g}" if len(np.unique(usual[inside])) == 1 else "one value"
     for kind, finding, affected in [

@@ -103,10 +103,8 @@ def observe(
         raise InputError(f"The moderator {name!r} has no values.")
     if coding is not None and coding.kind == "categorical":
         codes, found = columns.identifiers(diary.labels(base))
-        moderator, values = (
-            coding,
-            np.array([*map(coding.encode, found.tolist()), [np.nan] * len(coding.terms)])[codes].T,
-        )
+        moderator = coding
+        values = np.array([*map(coding.encode, found.tolist()), [np.nan] * len(coding.terms)])[codes].T
     elif coding is not None:
         moderator, values = coding, diary.numbers(base)[None]
     elif base in as_levels or diary.is_nominal(base) or _holds_categories(column):

@@ -77,10 +77,8 @@ class Networks:
         if codes[0] not in self._temporal[0].codes and self._temporal[0].scored:
             raise InputError("The population's standardised network is in the original fit. Name a scored person.")
         temporal, undirected = zip(*map(partial(self._pair, codes), self.networks, self._temporal), strict=True)
-        scale, titles = (
-            "standardised" if self.standardised else self.fit.scale_name,
-            self.titles(codes) if self.moderator or self.at else [""],
-        )
+        scale = "standardised" if self.standardised else self.fit.scale_name
+        titles = self.titles(codes) if self.moderator or self.at else [""]
         if not self.networks[0].has_partials:
             means = "means in nodes, " * (temporal[0].nodes is not None)
             return [
@@ -123,10 +121,8 @@ class Networks:
 
     def _pair(self, codes: np.ndarray, network: Network, temporal: Network) -> tuple[Edges, Edges]:
         numbers = network.numbers(self.method, codes)
-        shown, places = (
-            temporal.numbers(self.method, codes) if self.standardised else numbers,
-            temporal.matrix("lag", self.nodes, self.lag),
-        )
+        shown = temporal.numbers(self.method, codes) if self.standardised else numbers
+        places = temporal.matrix("lag", self.nodes, self.lag)
         lags, sd = shown["estimate"][:, places], network.sd.take(codes, axis=1, mode="clip").T
         strength = _median(lags if self.standardised else lags * sd[:, None] / sd[..., None])
         means = having(network.labels, Role.MEAN)

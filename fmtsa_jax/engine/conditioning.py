@@ -21,17 +21,17 @@ from fmtsa_jax.engine.lanes import Matrix, Vector, identity, matmul, matvec, out
 
 
 class Conditioned(NamedTuple):
-    shift: Float[Array, " kept *lanes"]
-    cov: Float[Array, "kept kept *lanes"]
-    loglik: Float[Array, "*lanes"]
+    shift: Float[Array, " kept *#lanes"]
+    cov: Float[Array, "kept kept *#lanes"]
+    loglik: Float[Array, "*#lanes"]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def condition(
     kept: int,
-    cov: Float[Array, "size size *lanes"],
-    error: Float[Array, " item *lanes"],
-    answered: Float[Array, " item *lanes"],
+    cov: Float[Array, "size size *#lanes"],
+    error: Float[Array, " item *#lanes"],
+    answered: Float[Array, " item *#lanes"],
 ) -> Conditioned:
     """The change in mean and the covariance of the last `kept` coordinates, and the log density of the answers.
 

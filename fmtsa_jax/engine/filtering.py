@@ -28,7 +28,9 @@ class Filtered(NamedTuple):
 
 
 def loglik(
-    system: System, answers: Float[AnyArray, "time item"], answered: Bool[AnyArray, "time item"] | None = None
+    system: System,
+    answers: Float[AnyArray, "time item *lanes"],
+    answered: Bool[AnyArray, "time item *lanes"] | None = None,
 ) -> Float[Array, ""]:
     """The log density of the answered cells, 2 pi terms included. By default, a cell is answered unless it is NaN.
 
@@ -39,7 +41,9 @@ def loglik(
 
 
 def kalman_filter(
-    system: System, answers: Float[AnyArray, "time item"], answered: Bool[AnyArray, "time item"] | None = None
+    system: System,
+    answers: Float[AnyArray, "time item *lanes"],
+    answered: Bool[AnyArray, "time item *lanes"] | None = None,
 ) -> Filtered:
     system, given = prepare(system, answers, answered)
     if system.diffuse is None:

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 AnyArray: TypeAlias = Any
-Matrix: TypeAlias = Float[AnyArray, "row column *lanes"]
-Vector: TypeAlias = Float[AnyArray, " row *lanes"]
+Matrix: TypeAlias = Float[AnyArray, "_row _column *#lanes"]
+Vector: TypeAlias = Float[AnyArray, " _row *#lanes"]
 
 # From this inner size on, one matrix product per lane beats broadcasting across the lanes.
 _DOT_SIZE = 17

@@ -15,7 +15,9 @@ from fmtsa_jax.engine.system import Gaussian, Occasion, System, constant
 
 
 def smooth(
-    system: System, answers: Float[AnyArray, "time item"], answered: Bool[AnyArray, "time item"] | None = None
+    system: System,
+    answers: Float[AnyArray, "time item *lanes"],
+    answered: Bool[AnyArray, "time item *lanes"] | None = None,
 ) -> Gaussian:
     """The state at each row given all answers, with a leading time axis."""
     return smooth_prepared(*prepare(system, answers, answered))
@@ -42,10 +44,8 @@ def state_scores(
         return result.terms.sum(), result
 
     slopes, result = jax.grad(total, has_aux=True)(system.occasions)
-    squares, in_cov = (
-        jax.vmap(outer)(slopes.state_intercept, slopes.state_intercept),
-        jax.vmap(symmetrise)(slopes.innovation_cov),
-    )
+    squares = jax.vmap(outer)(slopes.state_intercept, slopes.state_intercept)
+    in_cov = jax.vmap(symmetrise)(slopes.innovation_cov)
     shared = tuple(axis for axis in range(squares.ndim) if squares.shape[axis] != in_cov.shape[axis])
     return (
         result,

@@ -11,9 +11,9 @@ from fmtsa_jax.engine.system import Gaussian, Occasion
 def update(
     predicted: Gaussian,
     occasion: Occasion,
-    answers: Float[Array, " item *lanes"],
-    answered: Bool[Array, " item *lanes"],
-) -> tuple[Gaussian, Float[Array, "*lanes"]]:
+    answers: Float[Array, " item *#lanes"],
+    answered: Bool[Array, " item *#lanes"],
+) -> tuple[Gaussian, Float[Array, "*#lanes"]]:
     """The state given this occasion's answers, and their log density given the past."""
     items = len(answers)
     if occasion.loading is None and occasion.error_cov is None:

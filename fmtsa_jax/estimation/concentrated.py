@@ -37,10 +37,8 @@ class Concentrated:
         owner, (_, each, size) = self.groups.owner(), shared.shape
 
         def sum_over_people(index: np.ndarray) -> np.ndarray:
-            batch, members = (
-                self.batches[index[0]],
-                Ragged(np.bincount(owner[self.chunks[index[0]]], minlength=owner[-1] + 1)),
-            )
+            batch = self.batches[index[0]]
+            members = Ragged(np.bincount(owner[self.chunks[index[0]]], minlength=owner[-1] + 1))
             rows, people = Ragged(members.counts[groups]), members.rows_of(groups).repeat(each)
             if not len(people):
                 return np.zeros((1 + size, each, len(groups)))

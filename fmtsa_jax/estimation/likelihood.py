@@ -41,10 +41,8 @@ class Likelihood:
         few = len(owner) <= _NARROW_TILE
         self._width = _NARROW_TILE if few else device.round_up(widest // 2 + 1, _NARROW_TILE, 2)
         if widest < _NARROW_TILE:  # the tape is then most of the memory, and worth a compilation of its own
-            self._width, self._longest = (
-                device.round_up(widest // 2 + 1, 1, 2),
-                -(-int(pieces.length.max()) // 256) * 256,
-            )
+            self._width = device.round_up(widest // 2 + 1, 1, 2)
+            self._longest = -(-int(pieces.length.max()) // 256) * 256
             require_room(tape_per_step * self._longest)
 
     def __call__(

@@ -34,9 +34,7 @@ class JointTest(NamedTuple):
 
 @np.errstate(all="ignore")
 def combine(
-    values: Float[np.ndarray, "imputation ..."],
-    errors: Float[np.ndarray, "imputation ..."],
-    df_complete: Any = None,
+    values: Float[np.ndarray, "imputation ..."], errors: Float[np.ndarray, "imputation ..."], df_complete: Any = None
 ) -> Combined:
     """With `df_complete`, the degrees of freedom are Barnard and Rubin's."""
     used = np.isfinite(values)
@@ -54,9 +52,7 @@ def combine(
 
 @np.errstate(all="ignore")
 def joint_test(
-    values: Float[np.ndarray, "imputation ... k"],
-    cov: Float[np.ndarray, "imputation ... k k"],
-    df_complete: Any = None,
+    values: Float[np.ndarray, "imputation ... k"], cov: Float[np.ndarray, "imputation ... k k"], df_complete: Any = None
 ) -> JointTest:
     """The D1 test of all k values being zero (Li, Raghunathan and Rubin), with Reiter's small-sample df."""
     k, (mean, within, riv, count) = values.shape[-1], _jointly(values, cov)

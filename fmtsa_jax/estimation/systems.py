@@ -32,20 +32,22 @@ class Systems:
         self.constants = model.constants(self.series, self.units)
 
     def terms(
-        self, values: Float[np.ndarray, "copy person row"], covariates: Float[np.ndarray, "copy term row"] | None = None
+        self,
+        values: Float[np.ndarray, "copy person parameter"],
+        covariates: Float[np.ndarray, "copy term row"] | None = None,
     ) -> Float[np.ndarray, "copy row"]:
         """Each row's part of the log-likelihood, up to a constant."""
         return self._map(_terms, values, covariates)[:, 0] * self.series.counted
 
-    def expected(self, values: Float[np.ndarray, "copy person row"]) -> Float[np.ndarray, "copy 2 item row"]:
+    def expected(self, values: Float[np.ndarray, "copy person parameter"]) -> Float[np.ndarray, "copy 2 item row"]:
         """The mean and the SD of each answer, given earlier rows."""
         return self._moments(self._map(_expected, values))
 
-    def smoothed(self, values: Float[np.ndarray, "copy person row"]) -> Float[np.ndarray, "copy 2 item row"]:
+    def smoothed(self, values: Float[np.ndarray, "copy person parameter"]) -> Float[np.ndarray, "copy 2 item row"]:
         """The mean and the SD of each variable without its measurement error, given all rows."""
         return self._moments(self._map(_smoothed, values))
 
-    def latent(self, values: Float[np.ndarray, "copy person row"]) -> Float[np.ndarray, "copy 2 state row"]:
+    def latent(self, values: Float[np.ndarray, "copy person parameter"]) -> Float[np.ndarray, "copy 2 state row"]:
         """The mean and the SD of the nodes, given all rows; of all states if there are no nodes."""
         mean, variance = np.split(self._map(_states, values), 2, axis=1)
         moments, owners = np.stack([mean, np.sqrt(np.maximum(variance, 0))], 1), list(self.model.nodes.values())
@@ -55,7 +57,7 @@ class Systems:
             else moments
         )
 
-    def simulated(self, values: Float[np.ndarray, "person row"], seeds: Seeds) -> Float[np.ndarray, "item row"]:
+    def simulated(self, values: Float[np.ndarray, "person parameter"], seeds: Seeds) -> Float[np.ndarray, "item row"]:
         """New answers in the cells that are answered now."""
         constants = self.model.constants(self.series, self.units, proper=True)
         vectors = np.concatenate([self._to_internal(values), constants], 1)
@@ -69,7 +71,7 @@ class Systems:
         self,
         function: Callable[[np.ndarray], np.ndarray],
         values: np.ndarray,
-        root: Float[np.ndarray, "person row free"],
+        root: Float[np.ndarray, "person parameter free"],
     ) -> Float[np.ndarray, "free ..."]:
         """The derivatives of a method, such as `terms`, along the columns of `root`."""
         moves = _STEP * root.transpose(2, 0, 1)
@@ -98,7 +100,7 @@ class Systems:
 
 
 def row_moments(
-    method: str, model: StateSpace, series: Series, values: Float[np.ndarray, "person row"]
+    method: str, model: StateSpace, series: Series, values: Float[np.ndarray, "person parameter"]
 ) -> Float[np.ndarray, "2 item row"]:
     """`Systems.expected`, `smoothed` or `latent` for any number of people; NaN for those without values."""
     size = (len(model.nodes) or model.dynamics.states) if method == "latent" else len(series.answers)

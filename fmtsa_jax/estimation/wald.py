@@ -1,6 +1,7 @@
 """Intervals and tests from an estimate and its standard error."""
 
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -42,7 +43,7 @@ def p_values(values: np.ndarray, errors: np.ndarray, df: np.ndarray | None = Non
     return 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))
 
 
-def statistic(values: Float[np.ndarray, "... k"], cov: Float[np.ndarray, "... k k"]) -> Float[np.ndarray, "..."]:
+def statistic(values: Float[np.ndarray, "... k"], cov: Float[np.ndarray, "... k k"]) -> Any:
     """The chi-square for all values being zero; NaN where an input is."""
     scale = np.sqrt(cov.diagonal(axis1=-2, axis2=-1))
     usable = np.isfinite(values / scale).all(-1)

@@ -62,10 +62,8 @@ class DynamicFactor(SeriesModel):
         pairs = [tuple(columns.find(name, self.variables) for name in pair) for pair in as_lists(self.correlated)]
         if any(len(pair) != 2 or pair[0] == pair[1] for pair in pairs):
             raise InputError("correlated= takes pairs of two different items.")
-        self.correlated, self.initial = (
-            tuple(pairs),
-            checked_start(self.initial, len(self._state_units), ["stationary"]),
-        )
+        self.correlated = tuple(pairs)
+        self.initial = checked_start(self.initial, len(self._state_units), ["stationary"])
 
     # What follows serves the layers above.
 
@@ -110,10 +108,8 @@ class DynamicFactor(SeriesModel):
         latent = least_squares.of_autoregression(inner, replace(standardised, answers=scores))
 
         points, information = starting.by_roles(layout, standardised, rough)
-        cells, terms = (
-            [label for label in inner.cells if label in layout.cells],
-            np.arange(len(layout.present))[:, None],
-        )
+        cells = [label for label in inner.cells if label in layout.cells]
+        terms = np.arange(len(layout.present))[:, None]
         there, here = (
             (terms * len(one.cells) + np.array(list(map(one.cells.index, cells)))).ravel() for one in (inner, layout)
         )

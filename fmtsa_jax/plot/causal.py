@@ -131,13 +131,7 @@ def step_response(fit: Any, exposure: str, *, person: Any = None, ax: Axes | Non
 @checked
 @styled
 def general_response(
-    fit: Any,
-    exposure: str,
-    patterns: Sequence[Any],
-    *,
-    person: Any = None,
-    ax: Axes | None = None,
-    **options: Any,
+    fit: Any, exposure: str, patterns: Sequence[Any], *, person: Any = None, ax: Axes | None = None, **options: Any
 ) -> Axes:
     """What a pattern of exposures, such as `[1, 0, 1]`, does; or each of a list of patterns."""
     several = [patterns] if callable(patterns) or all(map(np.isscalar, patterns)) else patterns
@@ -213,13 +207,7 @@ def _band(panel: Axes, x: Any, table: pd.DataFrame, colour: str, zero: bool = Tr
 
 
 def _responses(
-    fit: Any,
-    exposure: str,
-    patterns: dict[str, Any],
-    person: Any,
-    ax: Axes | None,
-    title: str,
-    options: dict[str, Any],
+    fit: Any, exposure: str, patterns: dict[str, Any], person: Any, ax: Axes | None, title: str, options: dict[str, Any]
 ) -> Axes:
     own, who = _chosen(fit, person)
     if not 0 < len(patterns) <= len(COLOURS):

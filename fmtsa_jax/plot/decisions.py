@@ -82,10 +82,8 @@ def roc(fit: OutcomeFit) -> np.ndarray:
     """Cross-validated ROC curves, with the in-sample one for contrast; and the calibration."""
     if not isinstance(fit, OutcomeFit):
         raise InputError(f"This figure shows the fit of an OutcomeModel, not a {type(fit).__name__}.")
-    (figure, axes), scores = (
-        plt.subplots(1, 2, figsize=(8.4, 4.6), layout="constrained"),
-        fit.glance().set_index("model"),
-    )
+    figure, axes = plt.subplots(1, 2, figsize=(8.4, 4.6), layout="constrained")
+    scores = fit.glance().set_index("model")
     for name, colour in zip(fit.models, COLOURS, strict=False):
         axes[0].plot(
             *fit.roc(model=name).to_numpy().T[1:],

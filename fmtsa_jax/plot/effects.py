@@ -23,12 +23,7 @@ _ROWS_PER_PANEL = 40
 @checked
 @styled
 def coefficients(
-    fit: Fit,
-    person: Any = None,
-    *,
-    standardised: bool | None = None,
-    level: float = 0.95,
-    **intervals: Any,
+    fit: Fit, person: Any = None, *, standardised: bool | None = None, level: float = 0.95, **intervals: Any
 ) -> np.ndarray:
     """One person's moderation effects, or the population's; without moderators, the lagged effects and loadings.
 
@@ -72,13 +67,7 @@ def coefficients(
 @checked
 @styled
 def effect(
-    fit: Fit,
-    name: str,
-    *,
-    standardised: bool = False,
-    level: float = 0.95,
-    ax: Axes | None = None,
-    **intervals: Any,
+    fit: Fit, name: str, *, standardised: bool = False, level: float = 0.95, ax: Axes | None = None, **intervals: Any
 ) -> Axes:
     """One parameter, such as `"alone: down -> cheerful"`, across people, in order of size."""
     table, title = _across_people(fit, name, standardised, level, intervals)

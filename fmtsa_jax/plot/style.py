@@ -51,7 +51,7 @@ def one_person(fit: Fit, person: Any) -> int:
 
 
 def chosen_people(fit: Fit, person: Any, several: bool, fitted: bool = True) -> np.ndarray:
-    """The code of `person`; or, if none is named, those of the overview, provided that the figure can show `several`."""
+    """The code of `person`; or, if none is named, those of the overview, if the figure can show `several`."""
     if require_fit(fit) and several and person is None:
         fit.require_estimates()
         return fit.overview_codes

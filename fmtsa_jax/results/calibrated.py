@@ -148,10 +148,8 @@ class Calibrated:
             inside = intervals.of_correlations(value, margins, level)
             found |= {side: np.where(bounded, inside[side], found[side]) for side in inside}
         if quantities is None and len(rows := list(self.fit.model.slopes)):
-            tested, own = (
-                rubin.combine_deviates(tests.deviate[..., rows]),
-                intervals.Margins(se[..., rows], df[..., rows]),
-            )
+            tested = rubin.combine_deviates(tests.deviate[..., rows])
+            own = intervals.Margins(se[..., rows], df[..., rows])
             for name, column in intervals.of_tested(value[:, rows], own, tested, level).items():
                 found[name][:, rows] = np.where(np.isnan(tested), found[name][:, rows], column)
         return {"estimate": value, "se": largest, **found, **extra}

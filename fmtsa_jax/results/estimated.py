@@ -79,10 +79,8 @@ class Estimated:
 
     def free_estimates(self, method: Method) -> tuple[Rows, np.ndarray]:
         robust = method.ci == "sandwich" and not self.imputations
-        estimates, leaders = (
-            sandwich.robust(self.versions()[0], progress=True) if robust else self.estimates,
-            self.table.leaders,
-        )
+        estimates = sandwich.robust(self.versions()[0], progress=True) if robust else self.estimates
+        leaders = self.table.leaders
         codes = np.arange(len(estimates.values)) if len(self.sample.people) else EVERYONE
         numbers = {name: values[:, leaders] for name, values in self.infer(None, method).items()}
         return Rows(self.table.free, codes, numbers), estimates.root[:, leaders]

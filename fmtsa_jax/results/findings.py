@@ -83,7 +83,8 @@ class Findings:
         )
         checked = self.candidates.detrended is not None
         rule = (
-            f"An effect is stated if its {'calibrated ' * checked}p stays below {f'{self.alpha:.2g}'.lstrip('0')} after "
+            f"An effect is stated if its {'calibrated ' * checked}p stays below "
+            f"{f'{self.alpha:.2g}'.lstrip('0')} after "
             f"Holm's adjustment for the {count(len(self.labels), 'test')} of its fit"
             f"{', also once any smooth trend and daily cycle are removed' * checked}. "
             "These are associations, and need not be causes."

@@ -25,10 +25,8 @@ def forecast(fit: Fitted, sample: Sample, steps: int, moderators: Mapping[str, A
 
     def work(copies: Copies) -> np.ndarray:
         part, own = series.take(copies.people), estimates[copies.people]
-        systems, future = (
-            Systems(fit.model, part),
-            (part.people.starts + part.people.counts)[:, None] + np.arange(-steps, 0),
-        )
+        systems = Systems(fit.model, part)
+        future = (part.people.starts + part.people.counts)[:, None] + np.arange(-steps, 0)
         mean, sd = systems.expected(own.values[None])[0][..., future]
         slopes = systems.slopes(lambda values: systems.expected(values)[:, 0][..., future], own.values, own.root)
         return np.stack([mean, np.sqrt(sd**2 + (slopes**2).sum(0))])
@@ -53,10 +51,8 @@ def _extended(past: Series, sample: Sample, steps: int, moderators: Mapping[str,
     begins = past.begins[source] & ~future
     if grid.beep is not None and (grid.begins & ~grid.opens_period).any():
         begins |= future & ((grid.beep[source] - grid.beep.min() + ahead) % (np.ptp(grid.beep) + 1) == 0)
-    covariates, given = (
-        past.covariates[:, source],
-        {sample.moderator(name): value for name, value in moderators.items()},
-    )
+    covariates = past.covariates[:, source]
+    given = {sample.moderator(name): value for name, value in moderators.items()}
     for known, (moderator, terms) in zip(sample.observed.known, sample.term_slices.items(), strict=True):
         if moderator in given:
             values = [moderator.encode(value) for value in columns.as_list(given[moderator])]

@@ -81,10 +81,8 @@ class MultilevelFit(Fit):
     def score(self, diary: Diary) -> Self:
         """The same population with the people of `diary`, whose estimates it shrinks. Nothing is refitted."""
         self.require_estimates()
-        found, (centre, scale) = (
-            replace(self._scored(diary), outcome=self.outcome._replace(scored=True)),
-            self.answer_units,
-        )
+        found = replace(self._scored(diary), outcome=self.outcome._replace(scored=True))
+        centre, scale = self.answer_units
         answers = found.sample.overview.answers
         for item, person in np.argwhere(
             (np.hypot(answers.mean - centre, answers.sd) > _FAR * scale) & np.isfinite(answers.low)
@@ -278,10 +276,8 @@ class MultilevelFit(Fit):
             [who[part] for part in parallel.split(sizes, _CELLS, len(sizes))],
         ):
             if average:
-                total, usable = (
-                    total + np.nansum(part, 2, keepdims=True),
-                    usable + np.isfinite(part).sum(2, keepdims=True),
-                )
+                total = total + np.nansum(part, 2, keepdims=True)
+                usable = usable + np.isfinite(part).sum(2, keepdims=True)
             wanted = np.isin(self.fitted[own], codes)
             yield self.fitted[own][wanted], part if wanted.all() else part[..., wanted]
         if average:  # a scored fit no longer has the people of its population

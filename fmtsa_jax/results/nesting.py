@@ -11,7 +11,7 @@ from fmtsa_jax.results.estimated import Estimated
 
 
 def common_answers(fits: Sequence[Estimated]) -> Bool[np.ndarray, " row"] | None:
-    """Models may take different answers as given. These are the rows that all count, if they can be refitted to them."""
+    """Models may take different answers as given. These rows count in all, if all can be refitted to them."""
     if not all(fit.sample.has_data and not fit.imputations and fit.selection is None for fit in fits):
         return None
     series = [fit.sample.series for fit in fits]

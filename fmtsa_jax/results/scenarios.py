@@ -24,11 +24,9 @@ class Scenarios:
     def __init__(
         self, sample: Sample, weights: Float[np.ndarray, " person"] | None, spread: Spread | None = None
     ) -> None:
-        self.sample, self.spread, self.answer_sd = (
-            sample,
-            spread or sample.overview.covariates,
-            sample.overview.answers.sd,
-        )
+        self.sample = sample
+        self.spread = spread or sample.overview.covariates
+        self.answer_sd = sample.overview.answers.sd
         if weights is not None and (used := weights > 0).any():
             self.spread = Spread(*(field.repeat(len(used), 1) for field in sample.pooled_spread(weights)))
             self.answer_sd = np.sqrt(self.answer_sd**2 @ weights / weights.sum())[:, None].repeat(len(used), 1)

@@ -9,7 +9,10 @@ from fmtsa_jax.estimation.labels import Label, Role
 def of(label: Label, term: str | None, rises: bool, codings: Sequence[Moderator], qualifier: str) -> str:
     if term is None:
         where = label.name.removeprefix(label._replace(wave=None, group=None).name)
-        return f"Higher {label.predictor} predicts {'higher' if rises else 'lower'} {label.outcome}{_later(label)}{where}{qualifier}"
+        return (
+            f"Higher {label.predictor} predicts {'higher' if rises else 'lower'} "
+            f"{label.outcome}{_later(label)}{where}{qualifier}"
+        )
     moderator = next((one for one in codings if term in one.terms), None)
     if label.outcome is None or moderator is None:
         return f"The parameter {label.name}, through which {term} acts, is {'above' if rises else 'below'} zero"

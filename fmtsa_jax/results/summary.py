@@ -39,7 +39,8 @@ def warning(failed: pd.DataFrame, people: int, shared: bool) -> str:
     whole = failed["person"].isna() | (people == 1)
     sentences = [f"The fit ended with status {row.status!r}. {row.message}" for row in failed[whole][:1].itertuples()]
     if len(own := failed[~whole].drop_duplicates("person")):
-        who = f"{len(own):,} of {people:,} people {'were left out' if shared else 'did not converge'} ({listing(own['person'])})"
+        verb = "were left out" if shared else "did not converge"
+        who = f"{len(own):,} of {people:,} people {verb} ({listing(own['person'])})"
         sentences.append(
             f"{who}; fit.glance() has each reason. Person {own['person'].iloc[0]}: {own['message'].iloc[0]}"
         )

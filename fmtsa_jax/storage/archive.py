@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-import fmtsa_jax.models  # noqa: F401 (registers the families that a file can name)
+import fmtsa_jax.networks.outcome.model  # noqa: F401 (with the families, these are the models that a file can name)
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.networks.outcome.fit import OutcomeFit

@@ -86,10 +86,8 @@ class Design:
         """The replications from number `first` on, one for each generator, as one diary without variables."""
         people, time = self.people * len(generators), np.arange(self.length)
         beep = time % self._cycle + 1
-        scheduled, begins = (
-            beep <= (self.beeps or 1),
-            (beep == 1) if self.days and self.night is None and self.beeps != 1 else time == 0,
-        )
+        scheduled = beep <= (self.beeps or 1)
+        begins = (beep == 1) if self.days and self.night is None and self.beeps != 1 else time == 0
         calendar = [self._day + 1, np.where(scheduled, beep, -1)] if self.days else []
         rows: Any = (np.tile(one, people) for one in (time == 0, begins, scheduled, time + 1, *calendar))
         grid = Grid(

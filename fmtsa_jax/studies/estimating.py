@@ -37,10 +37,8 @@ class Found(NamedTuple):
 
 def true_name(name: str, targets: Collection[str]) -> str | None:
     """A panel's estimate for one wave or group aims at the value that all of them share, unless it has its own."""
-    known, spellings = (
-        {own.casefold(): own for own in targets},
-        (name, name.split(" [wave ")[0], name.split(" [group ")[0]),
-    )
+    known = {own.casefold(): own for own in targets}
+    spellings = (name, name.split(" [wave ")[0], name.split(" [group ")[0])
     return next((known[own.casefold()] for own in spellings if own.casefold() in known), None)
 
 

@@ -132,10 +132,8 @@ def power(
 def _search(simulate: Any, name: str, design: Design, target: float) -> pd.DataFrame:
     """Doubles or halves the size until the target is passed, and then bisects."""
     size = first = getattr(design, name)
-    least, most = (
-        min(first, 3 if name == "occasions" else 2),
-        first * min(_MOST_GROWTH, MOST_ROWS // (2 * design.people * design.length) or 1),
-    )
+    least = min(first, 3 if name == "occasions" else 2)
+    most = first * min(_MOST_GROWTH, MOST_ROWS // (2 * design.people * design.length) or 1)
     tried, low, high = {}, 0, 0
     while size not in tried:
         tried[size] = simulate({name: [size]})

@@ -72,10 +72,8 @@ class RestrictedFits:
             self.overlap = np.ones(self.counts.shape)
         else:
             rows, people, series = self._designs[0].rows, self._designs[0].people, objective.series
-            theirs, own = (
-                memories(series.covariates[:, rows], people),
-                memories(series.answers[:, rows], people).mean(0),
-            )
+            theirs = memories(series.covariates[:, rows], people)
+            own = memories(series.answers[:, rows], people).mean(0)
             self.counts = block_counts(theirs, people.counts)
             self.base_counts = np.minimum(
                 block_counts(own, people.counts), self.counts.min(0, initial=MOST_BASE_BLOCKS)

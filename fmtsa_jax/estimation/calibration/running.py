@@ -60,7 +60,7 @@ def load(job: Job) -> Float[np.ndarray, " person"]:
     return np.where(usable, size / np.maximum(answers, 1), np.nan)
 
 
-def calibrate(job: Job, wanted: Bool[np.ndarray, " person"]) -> Calibration:
+def calibrate(job: Job, wanted: Bool[np.ndarray, "*#everyone"]) -> Calibration:
     (people, rows), share = job.fitted.estimates.values.shape, load(job)
     by_row, by_set = np.full((people, rows), np.nan), np.full((people, len(job.sets)), np.nan)
 
@@ -74,7 +74,7 @@ def calibrate(job: Job, wanted: Bool[np.ndarray, " person"]) -> Calibration:
 
 
 def without_trends(
-    job: Job, wanted: Bool[np.ndarray, " person"], clock: Clock, rows: Int[np.ndarray, " other"]
+    job: Job, wanted: Bool[np.ndarray, "*#everyone"], clock: Clock, rows: Int[np.ndarray, " other"]
 ) -> Float[np.ndarray, "person row"]:
     """The deviates of the slopes and of these other rows, once trends and daily cycles are gone from the data."""
     series, model = job.fitted.series, job.fitted.model

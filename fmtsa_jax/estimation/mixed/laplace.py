@@ -67,10 +67,8 @@ def maximise(
             if done > 3 and move @ last < -0.5 * last @ last:  # it swings back and forth
                 rate = max(0.2, 0.7 * rate)
             reach = min(rate, _LONGEST_STEP / abs(new.coefficients - coefficients).max())
-            coefficients, entries = (
-                coefficients + reach * (new.coefficients - coefficients),
-                entries + rate * (new.entries - entries),
-            )
+            coefficients = coefficients + reach * (new.coefficients - coefficients)
+            entries = entries + rate * (new.entries - entries)
             last = move
             if done > 0:  # the modes' expansions first get a second step, as the covariance starts far too wide
                 people = expander.improve(

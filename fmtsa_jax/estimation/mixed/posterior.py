@@ -84,13 +84,11 @@ class Chains(NamedTuple):
     energy: Float[AnyArray, "chain draw"]
 
 
-def unfold(frame: Frame, position: Float[Array, " size"]) -> tuple[Draw, Array]:
+def unfold(frame: Frame, position: Float[AnyArray, " size"]) -> tuple[Draw, Array]:
     """The parameters, and the log of their prior density times the Jacobian."""
     first, second, noise = jnp.split(position, np.cumsum([len(frame.coefficients), len(frame.spreads)]))
-    coefficients, spreads = (
-        frame.coefficients + frame.coefficient_root @ first,
-        frame.spreads + frame.spread_units * second,
-    )
+    coefficients = frame.coefficients + frame.coefficient_root @ first
+    spreads = frame.spreads + frame.spread_units * second
     size = len(frame.random)
     sds, rows = spreads[:size], jnp.eye(size).at[*frame.pairs[:, size:]].set(spreads[size:])
     lengths = jnp.sqrt((rows**2).sum(1))

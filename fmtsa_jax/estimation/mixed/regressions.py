@@ -24,7 +24,7 @@ class Regressions(NamedTuple):
 
 
 def fit_regressions(
-    products: Quadratic, design: Design, pattern: Pattern, rows: Float[np.ndarray, "#problem"], progress: bool = False
+    products: Quadratic, design: Design, pattern: Pattern, rows: np.ndarray | float, progress: bool = False
 ) -> Regressions:
     count, size = len(products.score), products.score[0].size * len(design.effect)
     rows = np.broadcast_to(rows, count)
@@ -37,10 +37,7 @@ def fit_regressions(
     fields = list(
         map(
             np.concatenate,
-            zip(
-                *(result for _, result in parallel.map_chunks(work, parts, "Fitting" * progress)),
-                strict=True,
-            ),
+            zip(*(result for _, result in parallel.map_chunks(work, parts, "Fitting" * progress)), strict=True),
         )
     )
     return Regressions(Population(*fields[:4]), *fields[4:])

@@ -63,10 +63,8 @@ class Regression(NamedTuple):
         seen = columns[:, usable] if usable.any() else np.ones((len(columns), 1))
         low, high, sd = seen.min(1), seen.max(1), seen.std(1)
         two_valued = ((seen == low[:, None]) | (seen == high[:, None])).all(1)
-        pivots, scales = (
-            np.where(two_valued, low, seen.mean(1)) * ~np.append(about_zero, False),
-            np.where(high > low, sd, 1),
-        )
+        pivots = np.where(two_valued, low, seen.mean(1)) * ~np.append(about_zero, False)
+        scales = np.where(high > low, sd, 1)
         pivots[0] = 0
         columns = np.where(usable, (columns - pivots[:, None]) / scales[:, None], 0)
         to_user = np.diag(scales[-1] / scales[:-1])

@@ -160,10 +160,8 @@ def _fit(model: CausalOptions, people: list[Person]) -> list[tuple[EquationFit, 
     waiting: dict[tuple[int, int], Candidate] = {}
     for who, person in enumerate(people):
         for which, (equation, request) in enumerate(zip(model.equations, model.requests, strict=True)):
-            data, structure = (
-                request.regression(equation, person.values, person.position),
-                request.structure(person.occasions),
-            )
+            data = request.regression(equation, person.values, person.position)
+            structure = request.structure(person.occasions)
             if failure := _screen(equation, data, structure, person.occasions):
                 fits[who, which] = EquationFit(*failure, int(data.usable.sum()))
             else:

@@ -58,18 +58,14 @@ def draw(
 ) -> list[Float[np.ndarray, "variable row"]]:
     """Everyone's series, side by side. The past before the first row, and before a break, is zero."""
     size, length, exposures = len(model.variables), max(len(person.position) for person in people), len(model.exposures)
-    values, (shocks, chances), opens = (
-        np.zeros((length, size, len(people))),
-        np.zeros((2, length, size, len(people))),
-        np.zeros((length, len(people)), bool),
-    )
+    values = np.zeros((length, size, len(people)))
+    shocks, chances = np.zeros((2, length, size, len(people)))
+    opens = np.zeros((length, len(people)), bool)
     for who, (person, seed) in enumerate(zip(people, seeds, strict=True)):
         rows, (normal, uniform) = len(person.position), np.random.default_rng(seed).spawn(2)
         values[:rows, :, who], opens[:rows, who] = person.values.T, person.position == 0
-        shocks[:rows, :, who], chances[:rows, :, who] = (
-            normal.standard_normal((rows, size)),
-            uniform.random((rows, size)),
-        )
+        shocks[:rows, :, who] = normal.standard_normal((rows, size))
+        chances[:rows, :, who] = uniform.random((rows, size))
     looks = [term(model.variables, variable, lag) for variable in range(size) for lag in range(1, model.lags + 1)]
     trajectory = Trajectory(
         model.equations, [path[..., None] for path in paths(model, coefficients, length)], np.zeros(1, int), past={}

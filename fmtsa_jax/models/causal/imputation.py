@@ -79,10 +79,8 @@ def _missing_values(
         return np.pad(array, [(0, 0), (0, extra)] + [(0, 0)] * (array.ndim - 2))
 
     *steps, restart = map(padded, (*systems.occasions[:3], np.asarray(systems.restart)))
-    keys, answers = (
-        generator.integers(2**32, size=(count, 2), dtype=np.uint32),
-        np.pad(values.T, [(0, extra), (0, 0)], constant_values=np.nan),
-    )
+    keys = generator.integers(2**32, size=(count, 2), dtype=np.uint32)
+    answers = np.pad(values.T, [(0, extra), (0, 0)], constant_values=np.nan)
     return device.call(_sample, (), answers, keys, restart, *systems.start, *steps)[:, :length, :size].mT
 
 

@@ -115,8 +115,7 @@ class CausalModel(CausalOptions):
 
         everyone = list(np.arange(len(people))[:, None])
         pooled, completed = zip(
-            *(part for _, part in parallel.map_chunks(complete, everyone, "Imputing" * progress)),
-            strict=True,
+            *(part for _, part in parallel.map_chunks(complete, everyone, "Imputing" * progress)), strict=True
         )
         note = f"Missing outcomes and covariates were imputed {imputations} times under the model itself (seed {seed})."
         return CausalFit(self, sample.noting(note), people, pooled, completed)

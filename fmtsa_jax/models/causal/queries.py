@@ -211,13 +211,7 @@ class CausalQueries(Fit):
         return self._table(rows)
 
     def lag_sensitivity(
-        self,
-        exposure: str,
-        estimand: str = "total",
-        q: int | None = None,
-        *,
-        lags: Any = (1, 2, 3),
-        **options: Any,
+        self, exposure: str, estimand: str = "total", q: int | None = None, *, lags: Any = (1, 2, 3), **options: Any
     ) -> pd.DataFrame:
         """An effect, averaged over the occasions, when the model is refitted with each number of lags."""
         lags = columns.as_list(lags)

@@ -50,10 +50,8 @@ def all_effects(fit: CausalQueries, qs: Sequence[int], intervals: dict[str, Any]
         ]
 
     parts = parallel.map_chunks(own, list(np.arange(len(fit.series))[:, None]), "Effects")
-    table, first = (
-        pd.concat([part for _, tables in parts for part in tables], ignore_index=True),
-        ["person", "exposure", "estimand", "q"],
-    )
+    table = pd.concat([part for _, tables in parts for part in tables], ignore_index=True)
+    first = ["person", "exposure", "estimand", "q"]
     return table[[*first, *table.columns.drop(first)]]
 
 

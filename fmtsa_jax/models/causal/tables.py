@@ -43,10 +43,8 @@ def coefficients(fit: PersonFit, level: float, draws: Sequence[np.ndarray] | Non
         limits = wald.limits(estimate, se, level)
         if draws is not None:
             drawn = draws[which][:-1, first:]
-            se, limits = (
-                drawn.std(2),
-                dict(zip(limits, np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=2), strict=True)),
-            )
+            se = drawn.std(2)
+            limits = dict(zip(limits, np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=2), strict=True))
         for index, term in enumerate(equation.terms):
             labels = {
                 "equation": equation.name,

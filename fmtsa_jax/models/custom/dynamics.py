@@ -76,10 +76,8 @@ class CustomDynamics:
         )
 
     def _named(self, vector: Any) -> dict[str, Any]:
-        values, ends = (
-            vector[: len(self.scales)] * np.array(self.scales, vector.dtype),
-            np.cumsum([np.prod(shape, dtype=int) for _, shape in self.shapes]),
-        )
+        values = vector[: len(self.scales)] * np.array(self.scales, vector.dtype)
+        ends = np.cumsum([np.prod(shape, dtype=int) for _, shape in self.shapes])
         return {
             name: values[start:end].reshape(shape)
             for (name, shape), start, end in zip(self.shapes, [0, *ends], ends, strict=False)

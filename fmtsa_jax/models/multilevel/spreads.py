@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation import wald
@@ -56,7 +56,7 @@ def joined(parts: Sequence[Numbers]) -> Numbers:
     return {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}
 
 
-def is_singular(pattern: Pattern, entries: Float[np.ndarray, "... entry"]) -> Bool[np.ndarray, "..."]:
+def is_singular(pattern: Pattern, entries: Float[np.ndarray, "... entry"]) -> np.ndarray | np.bool_:
     """Whether some effects that vary are, in combination, perfectly correlated."""
     correlations = pattern.matrix(np.nan_to_num(pattern.spreads(entries)) * ~pattern.is_variance)
     return np.linalg.eigvalsh(correlations)[..., 0] < SINGULAR - 1

@@ -127,10 +127,8 @@ class PanelFit(Estimated, Fit):
 
     @staticmethod
     def label_columns(labels: Sequence[Label]) -> pd.DataFrame:
-        waves, groups = (
-            pd.array([label.wave for label in labels], "Int64"),
-            pd.array([label.group for label in labels], object),
-        )
+        waves = pd.array([label.wave for label in labels], "Int64")
+        groups = pd.array([label.group for label in labels], object)
         return tables.label_frame(labels).assign(wave=waves, group=groups)
 
     def method(self, **intervals: Any) -> Method:

@@ -66,9 +66,7 @@ def _implied(waves: Waves, covariate_mean: np.ndarray, covariate_cov: np.ndarray
     for time, cov in enumerate(within_variances(waves)):
         within[time, :, :time] = np.einsum("ijp,jskp->iskp", waves.lag[time], within[time - 1, :, :time])
         within[:time, :, time], within[time, :, time] = within[time, :, :time].transpose(1, 2, 0, 3), cov
-    own, effect = (
-        (within + waves.between[:, None]).reshape(length * items, -1, panels).T,
-        np.tile(waves.effect.T.mT, (length, 1)),
-    )
+    own = (within + waves.between[:, None]).reshape(length * items, -1, panels).T
+    effect = np.tile(waves.effect.T.mT, (length, 1))
     across, mean = effect @ covariate_cov, waves.mean.reshape(-1, panels).T + np.vecdot(effect, covariate_mean[:, None])
     return np.c_[mean, covariate_mean], np.block([[own + across @ effect.mT, across], [across.mT, covariate_cov]])

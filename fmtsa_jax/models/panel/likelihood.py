@@ -1,7 +1,7 @@
 """The likelihood of many panels. The work grows with the patterns of answers, not with the people.
 
 A pattern's log-likelihood depends on its people only through their number and their sums of products. So a large
-pattern is replaced by the few synthetic people who have the same sums, and one who is all zeros and stands for the rest.
+pattern is replaced by a few synthetic people who have the same sums, and one who is all zeros and stands for the rest.
 """
 
 from typing import Any
@@ -48,24 +48,18 @@ class PanelLikelihood:
         self._columns, self._weights = (
             np.zeros((lanes.counts.sum(), *shape, width)) for shape in (channels.shape[1:], ())
         )
-        self._columns[lane, ..., column], self._weights[lane, column] = (
-            columns.reshape(-1, *channels.shape[1:]),
-            weights,
-        )
+        self._columns[lane, ..., column] = columns.reshape(-1, *channels.shape[1:])
+        self._weights[lane, column] = weights
         leaders = lanes.spread(order[firsts])
-        self._answered, self._units = (
-            answered[leaders],
-            Ragged(np.bincount(unit[leaders], minlength=len(series) * self._groups)),
-        )
+        self._answered = answered[leaders]
+        self._units = Ragged(np.bincount(unit[leaders], minlength=len(series) * self._groups))
         self._tile = 4 * device.budget().tile_cells // max(4, int(width))
 
     def __call__(
         self, points: Float[np.ndarray, "point cell"], owners: Int[np.ndarray, " point"]
     ) -> tuple[np.ndarray, np.ndarray]:
-        vectors, units = (
-            points.reshape(-1, self._layout.size),
-            (owners[:, None] * self._groups + np.arange(self._groups)).ravel(),
-        )
+        vectors = points.reshape(-1, self._layout.size)
+        units = (owners[:, None] * self._groups + np.arange(self._groups)).ravel()
         parts = parallel.split(self._units.counts[units], _LANES_AT_ONCE, len(units))
         results = np.concatenate([self._sums(vectors[part], units[part]) for part in parts]).reshape(
             len(points), self._groups, -1
@@ -106,8 +100,6 @@ def _shrunk(
     small = np.flatnonzero(patterns.spread(patterns.counts <= rank + 1))
     columns = np.concatenate([people[small], synthetic[needed], 0 * synthetic[:, 0]])
     owner = np.concatenate([patterns.owner()[small], large.repeat(needed.sum(1)), large])
-    weights, order = (
-        np.append(np.ones(len(owner) - len(large)), patterns.counts[large] - needed.sum(1)),
-        np.argsort(owner, kind="stable"),
-    )
+    weights = np.append(np.ones(len(owner) - len(large)), patterns.counts[large] - needed.sum(1))
+    order = np.argsort(owner, kind="stable")
     return columns[order], weights[order], Ragged(np.bincount(owner))

@@ -29,10 +29,8 @@ class MixedLikelihood:
             last = answered[:, wave - 1]
             gap[:, wave] = np.where(last, 1, gap[:, wave - 1] + (gap[:, wave - 1] > 0))
             before[..., wave] = np.where(last, columns[..., wave - 1], before[..., wave - 1])
-        self._gaps, both = (
-            np.flatnonzero(np.bincount(gap[answered], minlength=1) + (gap.max() == 0)),
-            np.concatenate([columns, before]),
-        )
+        self._gaps = np.flatnonzero(np.bincount(gap[answered], minlength=1) + (gap.max() == 0))
+        both = np.concatenate([columns, before])
         parts = (both * (answered & (gap == size)) for size in self._gaps) if autoregressive else [both]
         sums, products = zip(
             *((part.sum(2).T, series.people.gram(part.reshape(len(part), -1))) for part in parts), strict=True
@@ -62,10 +60,8 @@ class MixedLikelihood:
 
         residual = np.c_[-points[:, :size], np.ones(len(points))]
         score, used = np.vecdot(marginal.gram, residual[:, None]), rows.sum(1) - size * self._reml
-        squares, weights = (
-            np.vecdot(score, residual) / noise,
-            residual[:, None] * residual[..., None] / noise[:, None, None],
-        )
+        squares = np.vecdot(score, residual) / noise
+        weights = residual[:, None] * residual[..., None] / noise[:, None, None]
         whitening = (rows * np.log(1 - power**2)).sum(1)
         deviance = used * np.log(2 * math.pi * noise) + squares + marginal.log_determinant + whitening.real
         if self._reml:

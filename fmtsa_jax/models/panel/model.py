@@ -34,10 +34,8 @@ class PanelModel(Model):
 
     def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
         """Fits several data sets, such as simulated ones, in one batch."""
-        panels, fits = (
-            list(map(self.panel, diaries if isinstance(diaries, Iterable) else [diaries])),
-            dict[int, PanelFit](),
-        )
+        panels = list(map(self.panel, diaries if isinstance(diaries, Iterable) else [diaries]))
+        fits = dict[int, PanelFit]()
         batches: dict[Structure, list[int]] = defaultdict(list)
         for place, panel in enumerate(panels):
             batches[panel.structure].append(place)
@@ -72,10 +70,8 @@ class PanelModel(Model):
 
     def replications(self, diary: Diary, people: int, level: float, ci: str) -> Replications:
         panel = self.panel(diary)
-        model, sizes = (
-            self.bind(panel.structure),
-            np.bincount(panel.kept // people, minlength=len(diary.people) // people),
-        )
+        model = self.bind(panel.structure)
+        sizes = np.bincount(panel.kept // people, minlength=len(diary.people) // people)
         series = replace(as_series([panel]), people=Ragged(sizes[sizes > 0] * len(panel.structure.waves)))
         everyone, estimates = Estimates.blank(model.table, sizes), fit_chunk(model, series)
         model.finish(estimates, series)

@@ -46,10 +46,8 @@ def drawn(
         if parameters["estimate"].isna().any():
             raise InputError("The table of parameters has missing estimates.")
         parameters = {name: value for name, value in named.items() if (model.table.source[model.rows(name)] >= 0).all()}
-    whole, covariates = (
-        np.full((items, len(grid.people), length + 1), np.nan),
-        np.insert(data.covariates[..., 0], 0, 1, axis=0),
-    )
+    whole = np.full((items, len(grid.people), length + 1), np.nan)
+    covariates = np.insert(data.covariates[..., 0], 0, 1, axis=0)
     for group, waves in enumerate(model.waves(simulation.named_values(model, parameters)[:, None])):
         members = np.flatnonzero(data.group == group)
         for part in np.split(members, range(_LANES, len(members), _LANES)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Real
 
 from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.errors import listing
@@ -23,7 +23,7 @@ def screen(
     series: Series,
     variables: Sequence[str],
     terms: Sequence[str],
-    needs: Float[np.ndarray, " term"],
+    needs: Real[np.ndarray, " term"],
     pooling: str = ", or fit with pooled=True",
 ) -> dict[int, Failure]:
     """`needs` holds the pairs that the base, and each moderator term, require. A person's first problem is kept."""

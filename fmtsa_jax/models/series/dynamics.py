@@ -1,4 +1,4 @@
-"""A family's `system` as the filter takes it: moderators move the blocks, and what they leave alone is computed once."""
+"""A family's `system` for the filter: moderators move the blocks, and what they leave alone is computed once."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -115,7 +115,7 @@ def autoregression(params: Params) -> Occasion:
 
 
 def measured(process: Occasion, loading: AnyArray, error: AnyArray, carry: AnyArray | None = None) -> Occasion:
-    """Items that load on the leading states. With `carry`, their errors follow an autoregression, and are states too."""
+    """Items that load on the leading states. With `carry`, their errors are autoregressive states too."""
     items, states = len(loading), len(process.transition)
     if carry is None:
         return process._replace(loading=pad(loading, items, states), error_cov=pad(error, items, items))

@@ -32,11 +32,9 @@ def of_autoregression(layout: Layout, series: Series) -> StartingValues:
     if "error" in layout.index:
         # Least squares books the error as innovation, which also weakens the lagged effects.
         variance = links.covariance(layout.link, np.moveaxis(points[:, :, 0, innovation], (0, 1), (2, 3))).diagonal()
-        share, errors, (terms, size) = (
-            np.array([0.25, 0.5, 0.1])[:, None],
-            layout.index["error"].diagonal(),
-            point.shape[1:],
-        )
+        share = np.array([0.25, 0.5, 0.1])[:, None]
+        errors = layout.index["error"].diagonal()
+        terms, size = point.shape[1:]
         points[:, :, 0, errors] = share * variance
         points[:, :, 0, own] += -share / 2 * variance if layout.link == "linear" else np.log(1 - share / 2) / 2
         errors = (np.arange(terms)[:, None] * size + errors).ravel()
@@ -77,10 +75,8 @@ class _LeastSquares:
         on_grid = np.zeros_like(self.series.answers)
         on_grid[:, self.rows] = values
         lags = range(1, self.index["lag"].shape[1] // items + 1)
-        lagged, cells = (
-            [on_grid.take(rows - lag, axis=1, mode="clip") * (position >= lag) for lag in lags],
-            self.index["lag"].T,
-        )
+        lagged = [on_grid.take(rows - lag, axis=1, mode="clip") * (position >= lag) for lag in lags]
+        cells = self.index["lag"].T
         if "intercept" in self.index:
             lagged, cells = [np.ones((1, len(rows))), *lagged], np.concatenate([self.index["intercept"][None], cells])
         regressors = (self.pair_design[:, None] * np.concatenate(lagged)).reshape(-1, len(rows))

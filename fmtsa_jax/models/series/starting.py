@@ -48,10 +48,8 @@ def by_roles(layout: Layout, series: Series, rough: Measurement) -> StartingValu
     points, diagonal = np.zeros((len(series), len(_CARRY), terms, cells)), np.zeros((len(series), cells))
     for cell, label in enumerate(layout.cells):
         names = str(label.outcome), str(label.predictor or label.outcome)
-        (to, of), (own, other) = (
-            (layout.units[name] for name in names),
-            (rough.variance(layout, name) for name in names),
-        )
+        to, of = (layout.units[name] for name in names)
+        own, other = (rough.variance(layout, name) for name in names)
         start, each = 0 * own[:, None], 0.5
         if label.role is Role.EFFECT and label.lag == 1 and label.outcome == label.predictor:
             start = start + _CARRY

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 from fmtsa_jax.engine.lanes import outer, pad
 from fmtsa_jax.estimation import device, parallel
@@ -15,7 +15,7 @@ _SWEEPS, _MOST_STEPS = 3, 200
 
 def paths(
     predictors: Float[np.ndarray, "row column"],
-    outcome: Float[np.ndarray, " row"],
+    outcome: Real[np.ndarray, " row"],
     weights: Float[np.ndarray, "row lane"],
     held_out: Float[np.ndarray, "row lane"],
     penalties: Float[np.ndarray, "step lane"],

@@ -1,7 +1,7 @@
 """How well predictions discriminate, and whether their sizes can be believed."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from scipy import special
 
 from fmtsa_jax.estimation import wald
@@ -11,7 +11,7 @@ from fmtsa_jax.networks.outcome.pipeline import logistic
 _SHARED_TRAINING = 2.0
 
 
-def placements(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> Float[np.ndarray, " person"]:
+def placements(log_odds: Real[np.ndarray, "repeat person"], outcome: np.ndarray) -> Float[np.ndarray, " person"]:
     """The share of the other class that each person is rightly ordered against."""
     from scipy import stats  # not at the top, as it is slow to import
 
@@ -23,18 +23,16 @@ def placements(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray
     return shares
 
 
-def auc(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> float:
+def auc(log_odds: Real[np.ndarray, "repeat person"], outcome: np.ndarray) -> float:
     return float(placements(log_odds, outcome)[outcome == 1].mean())
 
 
-def auc_limits(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray, level: float) -> dict[str, float]:
+def auc_limits(log_odds: Real[np.ndarray, "repeat person"], outcome: np.ndarray, level: float) -> dict[str, float]:
     """On the logit scale. Half a wrongly ordered person in each class keeps a perfect AUC's interval from closing."""
     shares = placements(log_odds, outcome)
     parts = [np.append(shares[outcome == kind], 0.5) for kind in (0, 1)]
-    centre, error = (
-        np.mean([part.mean() for part in parts]),
-        np.sqrt(_SHARED_TRAINING * sum(part.var(ddof=1) / len(part) for part in parts)),
-    )
+    centre = np.mean([part.mean() for part in parts])
+    error = np.sqrt(_SHARED_TRAINING * sum(part.var(ddof=1) / len(part) for part in parts))
     lower, upper = special.expit(
         list(wald.limits(special.logit(centre), error / centre / (1 - centre), level).values())
     )
@@ -48,7 +46,7 @@ def effect_sizes(area: float, base_rate: float) -> dict[str, float]:
     return {"d": d, "r": np.sin(np.arctan(d * np.sqrt(base_rate * (1 - base_rate))))}
 
 
-def calibration(log_odds: Float[np.ndarray, "repeat person"], outcome: np.ndarray) -> dict[str, float]:
+def calibration(log_odds: Real[np.ndarray, "repeat person"], outcome: np.ndarray) -> dict[str, float]:
     """A slope below 1 means that the predictions are too extreme."""
     chances, flat = special.expit(log_odds), np.clip(log_odds, -7, 7).reshape(-1, 1)
     line = logistic(flat, np.tile(outcome, len(log_odds)), np.array([flat.std() > 0.2]))

@@ -81,10 +81,8 @@ class OutcomeTables:
         """In-sample: McFadden's R-squared, and its change from the intake block or, for that, from no predictor."""
         rate, found = self.validation.outcome.mean(), self.pipeline
         null = -len(self.validation.outcome) * (special.entr(rate) + special.entr(1 - rate))
-        loglik, df = (
-            found.regressions.loglik,
-            np.array([(found.chosen & (found.block == kind)).sum() for kind in MODELS.values()]),
-        )
+        loglik = found.regressions.loglik
+        df = np.array([(found.chosen & (found.block == kind)).sum() for kind in MODELS.values()])
         gain = np.maximum(loglik - np.where(np.array(list(MODELS.values())) == INTAKE, null, loglik[1]), 0)
         numbers = {
             "r2": 1 - loglik / null,
@@ -112,10 +110,8 @@ class OutcomeTables:
         """Counts of people, averaged over the repeats of the cross-validation."""
         if not 0 < threshold < 1:
             raise InputError(f"threshold={threshold!r} must lie between 0 and 1.")
-        flagged, outcome = (
-            (special.expit(self.log_odds(model, in_sample)) >= threshold).mean(0),
-            self.validation.outcome,
-        )
+        flagged = (special.expit(self.log_odds(model, in_sample)) >= threshold).mean(0)
+        outcome = self.validation.outcome
         counts = np.stack([1 - flagged, flagged]) @ np.c_[1 - outcome, outcome]
         return pd.DataFrame(counts, pd.Index([0, 1], name="predicted"), pd.Index([0, 1], name="observed"))
 
@@ -140,10 +136,8 @@ class OutcomeTables:
     def predict(self, diary: Diary) -> pd.DataFrame:
         """New people's probabilities, from their diary and intake values. It is missing where there is no network."""
         table = features.given(self.model, require_diary(diary), self.codings)[1]
-        size, continuous = (
-            table.shape[1],
-            [coding.kind == "continuous" for coding in self.codings for _ in coding.terms],
-        )
+        size = table.shape[1]
+        continuous = [coding.kind == "continuous" for coding in self.codings for _ in coding.terms]
         distances = abs(table - self.pipeline.centre[:size]) / self.pipeline.scale[:size] * continuous
         # Nobody in a sample of n can lie more than the root of n SDs from its mean.
         for person, column in np.argwhere(distances > max(_FAR, len(self.people) ** 0.5)).tolist():

@@ -95,18 +95,13 @@ class MultilevelVARFit(MultilevelFit):
         return spreads.joined([*means, *between, variances, spreads.correlation_numbers(edges[0], edges[1], level)])
 
     def person_numbers(self, level: float) -> Numbers:
-        people, units, (partials, errors) = (
-            self.estimates.people,
-            self.effect_units[:, None],
-            self.estimates.own_contemporaneous,
-        )
+        people = self.estimates.people
+        units = self.effect_units[:, None]
+        partials, errors = self.estimates.own_contemporaneous
         values = people.values * units + np.eye(1, units.shape[2]) * self._units[0][:, None, None]
         temporal = (part.swapaxes(0, 1).reshape(len(self.fitted), -1) for part in (values, people.errors * units))
         return spreads.joined(
-            [
-                wald.numbers(next(temporal), next(temporal), level),
-                spreads.correlation_numbers(partials, errors, level),
-            ]
+            [wald.numbers(next(temporal), next(temporal), level), spreads.correlation_numbers(partials, errors, level)]
         )
 
     def network_labels(self, standardised: bool) -> Sequence[Label]:
@@ -120,16 +115,12 @@ class MultilevelVARFit(MultilevelFit):
         population = found.first.population
         shared, units = population.errors(draws, seed), self.effect_units[:, None, 1:] ** (not standardised)
         if who is None:
-            values, drawn = (
-                population.coefficients[:, None],
-                (population.coefficients[..., None] + population.coefficient_root @ shared)[:, None],
-            )
+            values = population.coefficients[:, None]
+            drawn = (population.coefficients[..., None] + population.coefficient_root @ shared)[:, None]
             (partials, errors), seeds = found.contemporaneous[:, None], person_seeds([None], seed)
         else:
-            (partials, errors), seeds = (
-                found.own_contemporaneous[:, who],
-                person_seeds(self.sample.people[self.fitted[who]], seed),
-            )
+            partials, errors = found.own_contemporaneous[:, who]
+            seeds = person_seeds(self.sample.people[self.fitted[who]], seed)
             values, drawn = found.people.values[:, who], found.people.draw(who, seeds, shared)
             if standardised:
                 sd = self.sample.overview.answers.sd[:, self.fitted[who]] / found.scales.sd[:, None]
@@ -142,11 +133,9 @@ class MultilevelVARFit(MultilevelFit):
 
     def group_effects(self, diary: Diary, group: str, second: np.ndarray) -> tuple[np.ndarray, ...]:
         require_random_lags(self.model.temporal != "fixed")
-        products, size, people = (
-            _prepared(self.sample, self.estimates.scales, self.estimates.beeps)[1],
-            len(self.model.variables),
-            len(second),
-        )
+        products = _prepared(self.sample, self.estimates.scales, self.estimates.beeps)[1]
+        size = len(self.model.variables)
+        people = len(second)
         sums, design = products.temporal()
         by_group = np.broadcast_to(second[:, None], (size, people, 1 + size))
         design = Design(np.append(design.effect, np.arange(1 + size)), np.concatenate([design.values, by_group], 2))
@@ -200,10 +189,10 @@ def fit_diary(model: MultilevelVAROptions, diary: Diary, progress: bool) -> Mult
     scales, beeps = Scales.of(sample.series), 0 if diary.grid.beep is None else int(diary.grid.beep.max())
     sample, products, left_out = _prepared(sample, scales, beeps)
     rows, kept = int(products.rows.sum()), np.setdiff1d(np.arange(len(sample.people)), list(left_out))
-    outcome, found = (
-        Outcome(CONVERGED, "", False, np.nan, size * (2 * size + 1 + len(model.temporal_pattern)), rows, len(kept)),
-        None,
+    outcome = Outcome(
+        CONVERGED, "", False, np.nan, size * (2 * size + 1 + len(model.temporal_pattern)), rows, len(kept)
     )
+    found = None
     failure = screening.whole_sample(sample.series.take(kept), model.variables, (), 1, size + 2)
     if not failure and rows < (needed := len(kept) * int(model.temporal_pattern.varies.sum()) + 1):
         message = f"There are {rows:,} complete pairs of adjacent occasions; this model needs at least {needed:,}."
@@ -213,10 +202,8 @@ def fit_diary(model: MultilevelVAROptions, diary: Diary, progress: bool) -> Mult
             found = stages.fit(model, products, scales, beeps, progress)
         outcome, failure = _judged(model, found, outcome)
     if failure:
-        outcome, found = (
-            outcome._replace(status=failure.status, message=failure.message, doubtful=True, loglik=np.nan),
-            None,
-        )
+        outcome = outcome._replace(status=failure.status, message=failure.message, doubtful=True, loglik=np.nan)
+        found = None
     return MultilevelVARFit(model, sample, outcome, left_out, sample.pooled_spread(), found)
 
 

@@ -79,10 +79,8 @@ class MultilevelVAROptions(Described, Model):
         """Each regression's coefficients and its random effects' spreads; the temporal ones first."""
         names, first, second = self.variables, [], []
         for to in names:
-            own, rest = (
-                [Label("intercept", to, role=Role.INTERCEPT), *(Label.of_effect(to, of) for of in names)],
-                [of for of in names if of != to],
-            )
+            own = [Label("intercept", to, role=Role.INTERCEPT), *(Label.of_effect(to, of) for of in names)]
+            rest = [of for of in names if of != to]
             first.append(
                 (own + [Label("person_mean", to, of) for of in rest], spreads.labels(own, self.temporal_pattern))
             )

@@ -17,10 +17,8 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, series: Series) -> "Scales":
-        (mean, sd), size = (
-            Ragged(series.people.counts.sum(keepdims=True)).moments(series.answers),
-            series.answered.sum(1),
-        )
+        mean, sd = Ragged(series.people.counts.sum(keepdims=True)).moments(series.answers)
+        size = series.answered.sum(1)
         return cls(mean[:, 0], np.where(sd[:, 0] > 0, sd[:, 0] * np.sqrt(size / np.maximum(size - 1, 1)), 1))
 
 
@@ -38,10 +36,8 @@ class Products(NamedTuple):
         if beep is not None:
             followed |= (beep >= 0) & (beep < beeps)
         else:
-            answers, runs = (
-                series.any_answered.cumsum(),
-                Ragged(np.diff(np.flatnonzero(series.begins), append=len(followed))),
-            )
+            answers = series.any_answered.cumsum()
+            runs = Ragged(np.diff(np.flatnonzero(series.begins), append=len(followed)))
             followed = answers < runs.spread(answers[runs.starts + runs.counts - 1])
         centres = people.moments(np.where(followed, scores, np.nan))[0]
         rows, pairs = people.where(series.all_answered & np.roll(series.all_answered, 1) & ~series.begins)
@@ -72,11 +68,9 @@ class Products(NamedTuple):
         """Of a constant and the residuals."""
         people, size = self.means.shape
         weights = np.zeros((people, 1 + size, 1 + 2 * size))
-        weights[:, 0, 0], weights[:, 1:, : 1 + size], weights[:, 1:, 1 + size :] = (
-            1,
-            -coefficients.swapaxes(0, 1),
-            np.eye(size),
-        )
+        weights[:, 0, 0] = 1
+        weights[:, 1:, : 1 + size] = -coefficients.swapaxes(0, 1)
+        weights[:, 1:, 1 + size :] = np.eye(size)
         return weights @ self.gram @ weights.mT
 
 

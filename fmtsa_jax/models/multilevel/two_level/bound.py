@@ -1,4 +1,4 @@
-"""A two-level model's population: which of a person's parameters vary, correlate, or depend on person-level predictors."""
+"""The population: which of a person's parameters vary, correlate, or depend on person-level predictors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -31,10 +31,8 @@ def network(
 ) -> Float[np.ndarray, "label lane"]:
     """Standardised effects are missing where the process is not stationary."""
     params, lanes, nodes = within.layout.arrays(reported, covariates[:, None]), reported.shape[1], len(within.nodes)
-    process, slope = (
-        Process(params),
-        next((params[name] for name in SLOPES if name in params), np.zeros((nodes, 0, lanes))),
-    )
+    process = Process(params)
+    slope = next((params[name] for name in SLOPES if name in params), np.zeros((nodes, 0, lanes)))
     lag, cov = process.by_lag(params["lag"]).swapaxes(0, 1)[:nodes, :, :nodes], process.cov[:nodes, :nodes]
     partials = partial_correlations(cov.T).T
     if not standardised:

@@ -94,10 +94,8 @@ class DSEMFit(MultilevelFit):
         )
         if not chosen:
             return super().scenario(values)
-        typical, terms = (
-            self.model.scales.predictor_centre.copy(),
-            [term for one in self.model.predictors for term in one.terms],
-        )
+        typical = self.model.scales.predictor_centre.copy()
+        terms = [term for one in self.model.predictors for term in one.terms]
         for coding, value in ((codings[columns.fold(name)], value) for name, value in chosen.items()):
             typical[list(map(terms.index, coding.terms)), 0] = coding.encode(value)
         return np.r_[
@@ -122,10 +120,8 @@ class DSEMFit(MultilevelFit):
         if not codings or not cross:
             return Candidates(rows, codings)
         network = self.network(self.scenario(None))
-        typical, places = (
-            network.numbers(method, EVERYONE),
-            [network.labels.index(rows.labels[place]) for place in cross],
-        )
+        typical = network.numbers(method, EVERYONE)
+        places = [network.labels.index(rows.labels[place]) for place in cross]
         df = np.array(self.outcome.people - 1 - len(self.model.scales.predictor_centre))
         for name, values in wald.numbers(
             typical["estimate"][:, places], typical["se"][:, places], method.level, df
@@ -197,10 +193,8 @@ class DSEMFit(MultilevelFit):
         else:
             values = self.model.coordinates.reported(shrunken.values[0])
             root = matrix @ np.concatenate([shrunken.root[0], shrunken.response[0]], 2)
-        own, root = (
-            Estimates.blank(self.model.within.table, np.zeros(len(self.sample.people), int)),
-            np.asarray(np.linalg.qr(root.mT, mode="r")).mT,
-        )
+        own = Estimates.blank(self.model.within.table, np.zeros(len(self.sample.people), int))
+        root = np.asarray(np.linalg.qr(root.mT, mode="r")).mT
         own = replace(own, root=np.full((len(own.values), *root.shape[1:]), np.nan))
         own.values[self.fitted], own.root[self.fitted], own.loglik[self.fitted] = values, root, 0
         return own
@@ -238,10 +232,8 @@ class DSEMFit(MultilevelFit):
         network = spreads.correlation_numbers(*spreads.with_errors(model.between_network, entries, entry_root), level)
         unknown = doubtful[pattern.pairs].any(0) & ~pattern.is_variance
         for name in COLUMNS:
-            between[name][unknown], network[name] = (
-                np.nan,
-                np.where(doubtful[model.node_means].any(), np.nan, network[name]),
-            )
+            between[name][unknown] = np.nan
+            network[name] = np.where(doubtful[model.node_means].any(), np.nan, network[name])
         return spreads.joined([means, between, network])
 
     def person_numbers(self, level: float) -> Numbers:

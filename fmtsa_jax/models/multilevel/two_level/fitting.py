@@ -73,10 +73,8 @@ class Problem:
         kept, size = np.setdiff1d(np.arange(len(people.sample.people)), list(left_out)), len(model.within.table.free)
         screening.require_size(len(kept), size**2)
         self.model, self.settings, self.series = model, settings, people.sample.series.take(kept)
-        self.predictors, self.seeds = (
-            people.predictors[:, kept],
-            draws.person_seeds(people.sample.people[kept], settings.seed),
-        )
+        self.predictors = people.predictors[:, kept]
+        self.seeds = draws.person_seeds(people.sample.people[kept], settings.seed)
         self.design = model.design(self.predictors)
 
     def fit(self, progress: bool, sampled: bool = True) -> tuple[Outcome, TwoLevelEstimates | None]:
@@ -138,11 +136,7 @@ class Problem:
         count = self.settings.method == "laplace" and self.settings.draws
         if count and count < (least := 2 * (size + 4)):
             raise InputError(f"This model needs at least draws={least}.")
-        return (
-            batch,
-            Expander(batch, self.seeds, (count or default_draws(size)) // 2 * 2),
-            model.start(self.series),
-        )
+        return (batch, Expander(batch, self.seeds, (count or default_draws(size)) // 2 * 2), model.start(self.series))
 
     def _failure(self, batch: Batch, solution: laplace.Solution) -> Failure | None:
         free, (coefficients, root) = self.model.within.table.free, solution.population[:2]

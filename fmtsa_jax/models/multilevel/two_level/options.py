@@ -71,7 +71,8 @@ class TwoLevelOptions(_Options, Model):
             correlations = f"Correlations were estimated among: {named(self.correlated, pattern.correlated)}."
         targets = self.predictors if isinstance(self.predictors, Mapping) else {}
         return [
-            f"These varied between people, with normal distributions: {named(self.random, pattern.varies) or 'nothing'}.",
+            "These varied between people, with normal distributions: "
+            f"{named(self.random, pattern.varies) or 'nothing'}.",
             correlations,
             *(f"{name} predicted: {', '.join(chosen)}." for name, chosen in targets.items()),
         ]

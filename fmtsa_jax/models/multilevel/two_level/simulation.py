@@ -56,10 +56,8 @@ def population_values(
     labels, table = model.labels, model.within.table
     if isinstance(parameters, pd.DataFrame):
         parameters = tables.named_estimates(parameters)
-    values, names = (
-        np.array([label.default or float(label.block == "sd_mean" and not label.moderator) for label in labels]),
-        Names(labels),
-    )
+    values = np.array([label.default or float(label.block == "sd_mean" and not label.moderator) for label in labels])
+    names = Names(labels)
     source = np.append(table.source, len(table) + np.arange(len(labels) - len(table)))
     for name, value in parameters.items():
         rows = names[name]
