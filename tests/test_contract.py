@@ -1,6 +1,8 @@
 """What every registered family must do. A family is covered by registering it, with an `example` on this diary."""
 
 import pickle
+import re
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -10,9 +12,13 @@ import pytest
 from saved_fits import answers
 
 import fmtsa_jax as fm
+from fmtsa_jax.estimation.labels import Role
 from fmtsa_jax.models.model import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
+# The architecture page's example registers itself, and is held to the contract too.
+(EXAMPLE,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/architecture.md").read_text(), re.S)
+exec(EXAMPLE, globals())
 STATISTICS = ["estimate", "se", "lower", "upper", "p"]
 
 
@@ -56,6 +62,26 @@ def test_findings_are_among_the_estimates_and_in_the_summary(fit):
     assert {*STATISTICS, "p_adjusted", "text"} <= set(found) and set(found) - {"p_adjusted", "text"} <= set(fit.tidy())
     assert (found["p_adjusted"] < 0.05).all() and (found["p"] <= found["p_adjusted"]).all()
     assert found.empty or "Findings" in fit.summary()
+
+
+def test_a_summary_leaves_no_block_of_parameters_out(fit):
+    names = {label.block: label.name for label in fit.model.labels if label.role is Role.EFFECT and not label.moderator}
+    assert all(name in fit.summary() for name in names.values())
+
+
+def test_implied_moments_and_responses_are_those_of_a_simulation(model, diary, fit):
+    if not hasattr(fit, "calibrated") or tuple(fit.model.nodes) != fit.model.variables:
+        return  # these are about one series of observed nodes
+    names, design = list(fit.model.nodes), fm.Diary(pd.DataFrame({"x": np.arange(20_000) == 0}), consecutive=True)
+    drawn = model.simulate(fit.as_truth(0), design).to_frame()[names]
+    implied, response = (
+        table({"x": 0}, ci="wald").query("person == 0") for table in (fit.implied, fit.impulse_response)
+    )
+    variances = implied.query("block == 'variance' and outcome == predictor")["estimate"]
+    np.testing.assert_allclose(variances, drawn.var(), rtol=0.06)
+    past = np.column_stack([np.ones(len(drawn)), *(drawn.shift(lag) for lag in range(1, 9))])[8:]
+    first_step = np.linalg.lstsq(past, drawn[8:])[0][1 : 1 + len(names)].T
+    np.testing.assert_allclose(response.query("lag == 1")["estimate"], first_step.ravel(), atol=0.04)
 
 
 def test_adjusting_and_comparing(fit):
@@ -119,5 +145,6 @@ def test_a_study_can_fit_with_it_and_draw_from_it(model, fit):
         with pytest.raises(fm.InputError, match="cannot generate"):
             fm.Study(model, {}, design)
         return
-    results = fm.Study(model, {}, design, replications=2, ci="wald").run().estimates()
+    truth = fit.as_truth(None) if hasattr(fit, "calibrated") else {}
+    results = fm.Study(model, truth, design, replications=2, ci="wald").run().estimates()
     assert results["replication"].nunique() == 2 and results["estimate"].notna().any()

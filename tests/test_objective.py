@@ -85,8 +85,8 @@ def test_a_panels_objective_has_its_groups(double):
 
 def test_wrong_parameters_are_named(study):
     objective = MODEL.objective(study)
-    with pytest.raises(fm.InputError, match="keys"):
-        objective.loglik({"down -> down": 0.3})
+    with pytest.raises(fm.InputError, match="Did you mean 'down -> down'"):
+        objective.loglik(objective.start | {"down->down": 0.3})
     with pytest.raises(fm.InputError, match="each of the 4 people"):
         objective.loglik(objective.start | {"down -> down": np.zeros(3)})
 

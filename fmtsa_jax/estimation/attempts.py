@@ -19,6 +19,7 @@ _STALLED = (
     "The likelihood had no stable maximum near any of several starting points. Use fewer variables or free parameters."
 )
 _TOO_SLOW = "The optimiser did not reach a maximum. Try another learning rate, or leave out optimizer=."
+_TOO_FAST = " Too high a learning rate also ends there, so first try without optimizer=."
 _UNDEFINED = (
     "The likelihood could not be computed at any starting point. "
     "Check that fixed values leave every covariance matrix positive definite."
@@ -76,7 +77,8 @@ def _explained(
             message = f"The estimate of {names} is at its lower bound and has no standard error. {advice}"
             yield row, Failure(BOUNDARY, message)
         elif best.status[row] == Status.DEGENERATE:
-            yield row, first_failure(problem.faults(best.point[row, None], np.array([row])))
+            status, message = first_failure(problem.faults(best.point[row, None], np.array([row])))
+            yield row, Failure(status, message + _TOO_FAST * (problem.method is not BFGS))
         elif best.status[row] == Status.FLAT:
             weight = abs(certificate.flattest[row])
             involved = np.argsort(-weight)[: (weight > 0.3 * weight.max()).sum()]

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from fmtsa_jax.engine.lanes import AnyArray
-from fmtsa_jax.errors import InputError, listing
+from fmtsa_jax.errors import InputError, suggestion
 from fmtsa_jax.estimation.batch import Batch
 from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.estimation.model import Estimable
@@ -44,11 +44,14 @@ class Objective(eqx.Module):
 
         A single number holds for everyone. Where the parameters describe no process, the value is not finite.
         """
-        if not isinstance(params, Mapping) or set(params) != set(self._names):
-            raise InputError(f"Give a dict like objective.start, with the keys {listing(map(repr, self._names))}.")
-        values, people = [params[name] for name in self._names], len(self._offset)
-        if wrong := [name for name in self._names if np.shape(params[name]) not in ((), (1,), (people,))]:
-            raise InputError(f"{wrong[0]!r} needs one value, or one for each of the {people:,} people.")
+        if not isinstance(params, Mapping):
+            raise InputError(f"Give a dict like objective.start, not a {type(params).__name__}.")
+        for name in set(params) - set(self._names):
+            raise InputError(f"There is no free parameter {name!r}. {suggestion(name, self._names)}")
+        values, people = [params.get(name) for name in self._names], len(self._offset)
+        for name, value in zip(self._names, values, strict=True):
+            if isinstance(value, str | None) or np.shape(value) not in ((), (1,), (people,)):
+                raise InputError(f"{name!r} needs one number, or one for each of the {people:,} people.")
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, values)))
         if traced or jax.enable_x64.value:
             return _loglik(self, values)

@@ -94,6 +94,9 @@ class DynamicFactor(SeriesModel):
     def system(params: Params) -> Occasion:
         return measured(autoregression(params), params["loading"], params["error"], params.get("carry"))
 
+    def process(self, params: Params) -> Occasion:
+        return autoregression(params)
+
     def starting_values(self, layout: Layout, standardised: Series) -> StartingValues:
         """The factors' dynamics come from least squares on regression scores, of whichever items were answered."""
         rough, people, factors = starting.Measurement.of(layout, standardised), standardised.people, list(self.factors)
@@ -119,17 +122,13 @@ class DynamicFactor(SeriesModel):
         return StartingValues(points, information)
 
     def faults(self, layout: Layout, internal: np.ndarray, standardised: Series) -> list[Fault]:
-        loading, error = (internal[:, layout.index[name]] * (layout.index[name] >= 0) for name in ("loading", "error"))
-        indefinite = np.linalg.eigvalsh(np.nan_to_num(error))[None, :, 0] < -1e-4
+        loading = internal[:, layout.index["loading"]] * (layout.index["loading"] >= 0)
         weak = [f"The first item of {name!r} hardly measures it. Put its best item first." for name in self.factors]
         advice = (
             "Its items share too little, or it moves as one with another factor. Merge factors, or use pooled=True."
         )
-        return [
-            Fault(indefinite, ["The errors' correlation would exceed 1. Let fewer errors be correlated."]),
-            Fault(abs(loading).max(1).T > _LARGEST_LOADING, weak),
-            checks.vanished_innovations(layout, internal, standardised, advice),
-        ]
+        others = checks.degenerate_covariances(layout, internal, standardised, advice)
+        return [Fault(abs(loading).max(1).T > _LARGEST_LOADING, weak), *others]
 
     def start_states(self, states: int, standardised: Series, units: Units, proper: bool) -> list[np.ndarray]:
         if self.initial == "stationary":

@@ -107,7 +107,7 @@ class ModeratedVAR(SeriesModel):
             advice = "Try innovation_link='log', or leave the innovations unmoderated."
         else:
             return super().faults(layout, internal, standardised)
-        return [checks.vanished_innovations(layout, internal, standardised, advice)]
+        return checks.degenerate_covariances(layout, internal, standardised, advice)
 
     def start_states(self, states: int, standardised: Series, units: Units, proper: bool) -> list[np.ndarray]:
         """The data's moments stand in where no stationary distribution exists."""

@@ -17,7 +17,7 @@ from fmtsa_jax.estimation import rubin
 from fmtsa_jax.estimation.calibration.flips import two_sided
 from fmtsa_jax.estimation.calibration.slopes import free_slopes
 from fmtsa_jax.estimation.delta import plug_in
-from fmtsa_jax.estimation.labels import Label
+from fmtsa_jax.estimation.labels import Label, Role, having
 from fmtsa_jax.estimation.model import Quantities, StateSpace
 from fmtsa_jax.estimation.pooled import estimate
 from fmtsa_jax.estimation.refitting import Fitted
@@ -310,8 +310,12 @@ class SeriesFit(Estimated, Fit):
         return self._split(self.table.labels, self._numbers(method), False).of(self.fitted)
 
     def _outside(self, rows: Rows, method: Method) -> list[Block]:
-        found = series_tables.outside_network(self, rows, method.level)
-        return [*[Heading("Measurement" if self.model.nodes else "Parameters")] * len(found), *found]
+        network = self.model.quantities("network", self.scenario(None)).labels if self.model.nodes else ()
+        found = series_tables.outside_network(self, network, rows, method.level)
+        return [
+            *[Heading("Measurement" if having(self.table.labels, Role.LOADING).any() else "Parameters")] * len(found),
+            *found,
+        ]
 
     def _network(self, kind: str, covariates: Covariates, steps: int = 0) -> Network:
         if not self.model.nodes:

@@ -1,12 +1,13 @@
 """What the summary and the report show of single series."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from fmtsa_jax.errors import listing
 from fmtsa_jax.estimation.delta import plug_in
+from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.results import summary
 from fmtsa_jax.results.calibrated import Calibrated
 from fmtsa_jax.results.estimated import Estimated
@@ -45,9 +46,10 @@ def measurement_error(calibrated: Calibrated) -> Iterator[str]:
     )
 
 
-def outside_network(fit: Estimated, rows: Rows, level: float) -> list[pd.DataFrame]:
-    """The base values that are not about the nodes. In a pooled fit, people's means are given by their median."""
-    rows = rows.where([label.moderator is None and label.outcome not in fit.model.nodes for label in rows.labels])
+def outside_network(fit: Estimated, network: Sequence[Label], rows: Rows, level: float) -> list[pd.DataFrame]:
+    """The base values that the `network` does not show. In a pooled fit, people's means are given by their median."""
+    shown = {_whatever_the_link(label) for label in network}
+    rows = rows.where([label.moderator is None and _whatever_the_link(label) not in shown for label in rows.labels])
     if fit.pooled:
         rows = Rows(
             rows.labels, EVERYONE, {name: np.median(own, 0, keepdims=True) for name, own in rows.numbers.items()}
@@ -157,3 +159,7 @@ def _selected(rows: Rows) -> list[Block]:
 
 def _shares(p: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
     return p.groupby(names, sort=False).agg(lambda values: f"{(values < _ALPHA).sum():,} of {values.count():,}")
+
+
+def _whatever_the_link(label: Label) -> Hashable:
+    return label[1:3] if label.role in (Role.LOG_SD, Role.FISHER_Z) or label.block == "innovation" else label

@@ -38,7 +38,6 @@ def _change(label: Label, rises: bool) -> str:
 
 
 def _later(label: Label) -> str:
-    unit = "wave" if label.wave else "occasion"
-    return {None: " at the same occasion", 0: "", 1: f" at the next {unit}"}.get(
+    return {None: " at the same occasion", 0: "", 1: " at the next occasion"}.get(
         label.lag, f" {label.lag} occasions later"
     )

@@ -109,7 +109,7 @@ class CausalFit(CausalQueries):
         def section(who: int) -> tuple[str, list[Part]]:
             return "", list(self.only(who)._parts(method)) if who in self.fitted else []
 
-        alone, parts = len(self.fits) == 1, [Heading("Results"), _ESTIMANDS]
+        alone, parts = len(self.fits) == 1, [Heading("What the effects mean"), _ESTIMANDS]
         parts += ["Intervals for effects need the data, and this fit was saved without them."] * (
             not self.sample.has_data
         )

@@ -84,6 +84,14 @@ class DSEM(TwoLevel):
             setattr(self, name, getattr(self.within, name))
         self.categorical = (*self.within.categorical, *self._categorical(of_people=True))
 
+    @property
+    def factors(self) -> Mapping[str, tuple[str, ...]]:
+        return self.within.factors
+
+    @property
+    def items(self) -> tuple[str, ...]:
+        return self.within.variables
+
     # What follows serves the layers above.
 
     @cached_property
@@ -176,19 +184,19 @@ class _Within(SeriesModel):
 
     @staticmethod
     def system(params: Params) -> Occasion:
-        step, size, loading = autoregression(params), len(params["lag"]), params.get("loading")
+        step, size, loading = _process(params), len(params["lag"]), params.get("loading")
         if loading is not None:  # the covariates are their own items
             covariates = identity(size - loading.shape[1], size, loading, loading.shape[1]) + 0 * loading[:1, :1]
             loading = jnp.concatenate([pad(loading, len(loading), size), covariates])
-        if "slope" in params:
-            mixing = same_occasion(params["slope"], len(step.transition))
-            step = Occasion(matmul(mixing, step.transition), sandwich(mixing, step.innovation_cov))
         if "outside_slope" in params:
             mixing = same_occasion(params["outside_slope"], size)
             loading = mixing if loading is None else matmul(loading, mixing)
         if "error" in params:
             return measured(step, loading, params["error"], params.get("carry"))
         return step if loading is None else step._replace(loading=pad(loading, size, len(step.transition)))
+
+    def process(self, params: Params) -> Occasion:
+        return _process(params)
 
     def identifying(self, labels: Sequence[Label], moderators: Sequence[Moderator]) -> dict[str, float]:
         return {Label("loading", own[0], name).name: 1 for name, own in self.factors.items() if self.memory is None}
@@ -216,3 +224,11 @@ class _Within(SeriesModel):
         covariates = f"The covariates had latent means and their own autoregression; their effects {carry} over."
         kind = f"It was a dynamic structural equation model: {self.describe(layout.link)}"
         return [kind, *[covariates] * bool(self.covariates), *self.start_words(False)]
+
+
+def _process(params: Params) -> Occasion:
+    step = autoregression(params)
+    if "slope" not in params:
+        return step
+    mixing = same_occasion(params["slope"], len(step.transition))
+    return Occasion(matmul(mixing, step.transition), sandwich(mixing, step.innovation_cov))

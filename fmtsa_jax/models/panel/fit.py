@@ -184,7 +184,9 @@ class PanelFit(Estimated, Fit):
         ]
         methods = f"{self.model.methods()} Estimates have {method.level:.0%} {(WORDS | _BY_PEOPLE)[method.ci]}."
         return Page(
-            "Cross-lagged panel model", [*diagrams, *self.sections(method)] if len(self.fitted) else [], methods
+            "Cross-lagged panel model",
+            [*[Heading("Paths")] * bool(diagrams), *diagrams, *self.sections(method)] if len(self.fitted) else [],
+            methods,
         )
 
     def obstacle_to_test(self, wider: Any) -> str | None:

@@ -185,7 +185,7 @@ class BoundBlocks(BoundSeries):
         return Affine(matrix[:, self.layout.positions], offset[:, self.layout.positions])
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
-        return derived.quantities(kind, self.layout, tuple(self.nodes), steps, covariates)
+        return derived.quantities(kind, self.options.process, self.layout, tuple(self.nodes), steps, covariates)
 
     def _other_obstacle(self, wider: Self) -> str | None:
         if self.layout.link == wider.layout.link:

@@ -40,7 +40,21 @@ def screen(
     return dict(reversed(failures))
 
 
-def vanished_innovations(layout: Layout, internal: np.ndarray, series: Series, advice: str) -> Fault:
+def degenerate_covariances(layout: Layout, internal: np.ndarray, series: Series, advice: str) -> list[Fault]:
+    """Of errors that may correlate, and of the innovations, to which the `advice` applies."""
+    indices = [
+        layout.index[name]
+        for name, block in layout.blocks.items()
+        if block.bounded and np.tril(block.places + 1, -1).any()
+    ]
+    least = (np.linalg.eigvalsh(np.nan_to_num(internal[:, index] * (index >= 0)))[None, :, 0] for index in indices)
+    faults = [
+        Fault(own < -1e-4, ["The errors' correlation would exceed 1. Let fewer errors be correlated."]) for own in least
+    ]
+    return faults + ([_vanished_innovations(layout, internal, series, advice)] if "innovation" in layout.index else [])
+
+
+def _vanished_innovations(layout: Layout, internal: np.ndarray, series: Series, advice: str) -> Fault:
     """Finds innovation covariances that are singular or indefinite at some occasion of the grid."""
     acting, index = list(layout.acting["innovation"]), layout.index["innovation"]
     grid = internal.reshape(len(internal), *layout.present.shape)[:, :, index] * (index >= 0)

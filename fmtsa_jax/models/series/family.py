@@ -72,6 +72,10 @@ class SeriesFamily(_Options, Model):
         """One occasion's matrices, from the other blocks at that row's moderators. Arrays have their lanes last."""
         raise NotImplementedError
 
+    def process(self, params: Params) -> Occasion:
+        """The part of the system whose leading states are the nodes. Implied moments and responses follow from it."""
+        return self.system(params)
+
     @property
     def observed(self) -> tuple[str, ...]:
         """The columns whose answers the likelihood is about."""
@@ -109,7 +113,7 @@ class SeriesFamily(_Options, Model):
     ) -> list[Fault]:
         """Where estimates are degenerate."""
         advice = "Check whether it is constant over a stretch of the series, or leave the innovations unmoderated."
-        return [checks.vanished_innovations(layout, internal, standardised, advice)] if self.nodes else []
+        return checks.degenerate_covariances(layout, internal, standardised, advice)
 
     def start_states(self, states: int, standardised: Series, units: Units, proper: bool) -> list[np.ndarray]:
         """Each person's state where there is no stationary one, then any given `initial`: as mean over covariance."""

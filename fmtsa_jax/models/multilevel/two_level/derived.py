@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float
 
-from fmtsa_jax.engine.lanes import diagonal, matmul, outer, sandwich
+from fmtsa_jax.engine.lanes import diagonal, outer, sandwich
 from fmtsa_jax.estimation.labels import Label, correlations, covariances
 from fmtsa_jax.models.series.bound import BoundBlocks
-from fmtsa_jax.models.series.derived import Process, settled_cov
+from fmtsa_jax.models.series.derived import Process
 from fmtsa_jax.models.series.dynamics import SLOPES, same_occasion
 from fmtsa_jax.results.networks import partial_correlations
 
@@ -31,7 +31,7 @@ def network(
 ) -> Float[np.ndarray, "label lane"]:
     """Standardised effects are missing where the process is not stationary."""
     params, lanes, nodes = within.layout.arrays(reported, covariates[:, None]), reported.shape[1], len(within.nodes)
-    process = Process(params)
+    process = Process(within.options.process, params)
     slope = next((params[name] for name in SLOPES if name in params), np.zeros((nodes, 0, lanes)))
     lag, cov = process.by_lag(params["lag"]).swapaxes(0, 1)[:nodes, :, :nodes], process.cov[:nodes, :nodes]
     partials = partial_correlations(cov.T).T
@@ -40,12 +40,9 @@ def network(
         return np.concatenate(
             [levels, lag.reshape(-1, lanes), slope.reshape(-1, lanes), partials, cov[np.tril_indices(nodes)]]
         )
-    mixing = same_occasion(slope, len(process.companion))
-    now = mixing[: process.size, : process.size]
-    if SLOPES[0] in params:
-        whole = carried = settled_cov(matmul(mixing, process.companion), sandwich(now, process.cov))
-    else:
-        whole = sandwich(now, carried := settled_cov(process.companion, process.cov))
+    whole = carried = process.variance()
+    if "outside_slope" in params:
+        whole = sandwich(same_occasion(slope, process.size), carried)
     own, sd, shock = (np.sqrt(diagonal(one)) for one in (carried[:nodes, :nodes], whole, cov))
     lag, slope = lag * outer(1 / own, own)[:, None], slope * outer(1 / sd[:nodes], sd[nodes:])
     related = (cov / outer(shock, shock))[np.tril_indices(nodes, -1)]

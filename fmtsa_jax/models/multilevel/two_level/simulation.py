@@ -90,7 +90,7 @@ def draw(
         points[waiting] = means[waiting] + noise @ root
         if within.nodes:
             params = within.layout.arrays(coordinates.reported(points[waiting]).T, model.units.covariate_centre)
-            waiting = waiting[Process(params).largest_root() >= 1]
+            waiting = waiting[Process(within.options.process, params).largest_root() >= 1]
         if not len(waiting) or not within.nodes:
             standardised = series.standardised(model.units)
             vectors = np.c_[coordinates.internal(points), within.constants(standardised, model.units, proper=True)]
