@@ -47,8 +47,8 @@ def value_at(objective: Evaluate, points: np.ndarray, problems: np.ndarray) -> t
 @np.errstate(all="ignore")
 def descend(objective: Evaluate, state: State, most_steps: int, step: Callable[..., State] = solver.step) -> State:
     """Until no row is running. The first evaluation is no step."""
-    state = jax.tree.map(np.array, state)
-    now = take(state, rows := np.flatnonzero(state.status == Status.RUNNING))
+    state, rows = jax.tree.map(np.array, state), np.flatnonzero(state.status == Status.RUNNING)
+    now = state if len(rows) == len(state.status) else take(state, rows)
     for done in range(1 + most_steps):
         if not len(rows):
             break

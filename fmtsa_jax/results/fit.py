@@ -332,10 +332,9 @@ class Fit(Summarised):
 
     def outcome_of(self, person: int) -> Failure:
         """A person's own statuses and messages, or else those of everyone's fit."""
-        fits = self._outcomes
-        own = fits[fits["person"] == self.sample.people[person]]
-        own = own if len(own) else fits[fits["person"].isna()]
-        return Failure(" · ".join(own["status"].unique()), " ".join(own["message"].unique()).strip())
+        own = self._outcomes.get(self.sample.people[person]) or self._outcomes[None]
+        statuses, messages = map(dict.fromkeys, zip(*own, strict=True))
+        return Failure(" · ".join(statuses), " ".join(messages).strip())
 
     def announced(self) -> Self:
         """Gives the one warning about all that failed."""
@@ -344,8 +343,11 @@ class Fit(Summarised):
         return self
 
     @cached_property
-    def _outcomes(self) -> pd.DataFrame:
-        return self.glance()
+    def _outcomes(self) -> dict[Any, list[Failure]]:
+        found: dict[Any, list[Failure]] = {}
+        for person, *outcome in self.glance()[["person", "status", "message"]].itertuples(index=False):
+            found.setdefault(None if pd.isna(person) else person, []).append(Failure(*outcome))
+        return found
 
     @cached_property
     def _stated(self) -> dict[Method, Findings]:

@@ -207,28 +207,27 @@ class SeriesFit(Estimated, Fit):
 
     def page(self, method: Method) -> Page:
         rows, people, usable = self._rows(method), len(self.sample.people), len(self.fitted) > 0
-        tests = self.test() if usable and self.selection is None and self.calibrated.sets else None
-        checks = self.diagnostics() if usable and self.sample.has_data else None
+        tests = _columns(self.test()) if usable and self.selection is None and self.calibrated.sets else {}
+        checks = _columns(self.diagnostics()) if usable and self.sample.has_data else {}
+
+        def theirs(columns: dict[str, np.ndarray], person: int | None) -> dict[str, np.ndarray]:
+            return (
+                columns if person is None else {name: own.reshape(people, -1)[person] for name, own in columns.items()}
+            )
 
         def parts(person: int | None) -> Iterator[Part]:
-            def theirs(table: pd.DataFrame) -> pd.DataFrame:
-                return table if person is None else table[person * len(table) // people :][: len(table) // people]
-
             own, findings = rows if person is None else rows.of([person]), self.stated(method.level)
             yield from self._outside(own, method)
             if self.model.nodes:
                 yield from [*[Heading("Networks"), _ON_NETWORKS] * (person is None), Pictures(person)]
-            section = series_tables.moderation(self, own, method.level)
-            yield from series_tables.with_adjusted(section, findings, -1 if self.pooled else own.codes[0])
-            yield from [] if tests is None else [series_tables.joint_tests(theirs(tests))]
+            yield from series_tables.own_moderation(self, own, findings, method.level)
+            yield from [series_tables.joint_tests(theirs(tests, person))] if tests else []
             if person is None:
                 yield Heading("Diagnostics")
                 yield (
-                    "Diagnostics need the data, and this fit was saved without them."
-                    if checks is None
-                    else _ON_RESIDUALS
+                    "Diagnostics need the data, and this fit was saved without them." if not checks else _ON_RESIDUALS
                 )
-            yield from [] if checks is None else [series_tables.residual_checks(theirs(checks))]
+            yield from [series_tables.residual_checks(theirs(checks, person))] if checks else []
 
         def section(person: int) -> tuple[str, list[Part]]:
             return f"{self.estimates.n_obs[person]:,} answers", list(parts(person)) if person in self.fitted else []
@@ -286,6 +285,10 @@ class SeriesFit(Estimated, Fit):
         return {}
 
     @cached_property
+    def _network_labels(self) -> Sequence[Label]:
+        return self.model.quantities("network", self.scenario(None)).labels if self.model.nodes else ()
+
+    @cached_property
     def _messages(self) -> np.ndarray:
         messages = self.estimates.message.copy()
         for person, shortage in self.calibrated.shortages().items():
@@ -310,8 +313,7 @@ class SeriesFit(Estimated, Fit):
         return self._split(self.table.labels, self._numbers(method), False).of(self.fitted)
 
     def _outside(self, rows: Rows, method: Method) -> list[Block]:
-        network = self.model.quantities("network", self.scenario(None)).labels if self.model.nodes else ()
-        found = series_tables.outside_network(self, network, rows, method.level)
+        found = series_tables.outside_network(self, self._network_labels, rows, method.level)
         return [
             *[Heading("Measurement" if having(self.table.labels, Role.LOADING).any() else "Parameters")] * len(found),
             *found,
@@ -329,3 +331,8 @@ class SeriesFit(Estimated, Fit):
     def _counting(self, counted: np.ndarray) -> "SeriesFit":
         sample = self.sample.with_series(replace(self.sample.series, counted=counted))
         return SeriesFit(self.model, sample, estimate(self.model, sample.series, self.pooled, True), self.pooled)
+
+
+def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Slicing a frame for each person would cost more than drawing their networks."""
+    return {name: column.to_numpy() for name, column in table.items()}

@@ -1,6 +1,7 @@
 """What the summary and the report show of single series."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,15 @@ from fmtsa_jax.results.tables import EVERYONE, Rows
 from fmtsa_jax.text import Block, Heading, number, p_value
 
 _LEGEND = "a -> b is the effect of a on b at the next occasion; a <-> b is an innovation (co)variance."
+_MODERATION = Heading("Moderation: change per unit of the moderator")
+_CHECKS = {
+    "autocorrelation": "lag-1 correlation",
+    "autocorrelation_p": "autocorrelation p",
+    "skewness": "skewness",
+    "excess_kurtosis": "excess kurtosis",
+    "normality_p": "normality p",
+}
+Columns = Mapping[str, np.ndarray]
 _ALPHA = 0.05
 # Normal deviates. One series holds little evidence on measurement error, so the bar is low; many hold plenty.
 _NOISE_IN_ONE, _NOISE_IN_MANY = 1.25, 2.0
@@ -79,52 +89,43 @@ def moderation(fit: Estimated, rows: Rows, level: float) -> list[Block]:
         return [Heading("Selected moderation: change per unit of the moderator"), *_selected(rows)]
     rows = rows.where(fit.table.is_slope).of(rows.codes[: 1 if fit.pooled else None])
     note = f"Over {len(rows.codes):,} people. The last two columns count people with p < .05, without adjustment."
-    blocks = [Heading("Moderation: change per unit of the moderator"), *[note] * (len(rows.codes) > 1)]
+    blocks = [_MODERATION, *[note] * (len(rows.codes) > 1)]
     return [*blocks, summary.estimates(rows, level)] if rows.labels else []
 
 
-def with_adjusted(section: list[Block], findings: Findings, code: int) -> list[Part]:
-    """One fit's `moderation`, with the adjusted p-values of its findings."""
-    if (
-        not section
-        or not isinstance(table := section[-1], pd.DataFrame)
-        or "p" not in table
-        or code not in findings.codes
-    ):
-        return list(section)
-    own = findings.adjusted[np.searchsorted(findings.codes, code)]
-    adjusted = pd.Series(own, [label.name for label in findings.labels]).reindex(table.index)
-    return [
-        *section[:-1],
-        Table.of(table.assign(**{"adjusted p": adjusted.map(p_value)}), marked=adjusted < findings.alpha),
-    ]
+def own_moderation(fit: Estimated, rows: Rows, findings: Findings, level: float) -> list[Part]:
+    """As `moderation`, and for a single fit with the adjusted p-values of its findings."""
+    code = -1 if fit.pooled else rows.codes[0]
+    if fit.selection is not None or not fit.table.is_slope.any() or (len(rows.codes) > 1 and not fit.pooled):
+        return list(moderation(fit, rows, level))
+    slopes, own = rows.where(fit.table.is_slope), findings.adjusted[findings.codes == code].ravel()
+    adjusted = dict(zip(findings.labels, own, strict=False))
+    p = np.array([adjusted.get(label, np.nan) for label in slopes.labels])
+    cells = summary.cells(slopes, level) | {"adjusted p": list(map(p_value, p))}
+    table = list(zip((label.name for label in slopes.labels), *cells.values(), strict=True))
+    return [_MODERATION, Table(["", *cells], table, marked=list(p < findings.alpha))]
 
 
-def joint_tests(tests: pd.DataFrame) -> Table:
+def joint_tests(tests: Columns) -> Table:
     """From one person's rows of `fit.test()`, or everyone's."""
-    names = (
-        tests["moderator"]
-        + " on "
-        + tests["block"].map(lambda block: "anything" if block == "all" else f"the {block}s")
+    pairs, caption = (
+        zip(tests["moderator"], tests["block"], strict=True),
+        "Does the moderator matter? Joint tests, not adjusted",
     )
-    caption = "Does the moderator matter? Joint tests, not adjusted"
-    if names.duplicated().any():
-        return Table.of(_shares(tests[["p"]], names).set_axis(["people with p < .05"], axis=1), caption)
+    names = [f"{moderator} on {'anything' if block == 'all' else f'the {block}s'}" for moderator, block in pairs]
+    if len(set(names)) < len(names):
+        return Table.of(_shares({"people with p < .05": tests["p"]}, names), caption)
     cells = zip(names, map(number, tests["statistic"]), tests["df"], map(p_value, tests["p"]), strict=True)
     return Table(["", "statistic", "parameters", "p"], list(cells), caption, list(tests["p"] < _ALPHA))
 
 
-def residual_checks(checks: pd.DataFrame) -> Table:
+def residual_checks(checks: Columns) -> Table:
     """From one person's rows of `fit.diagnostics()`, or everyone's."""
-    if checks["variable"].duplicated().any():
-        shares = _shares(checks[["autocorrelation_p", "normality_p"]], checks["variable"])
-        return Table.of(shares.set_axis(["autocorrelated", "not normal"], axis=1), "People with p < .05")
-    cells = [
-        map(p_value if name.endswith("_p") else "{:.2f}".format, checks[name])
-        for name in checks.loc[:, "autocorrelation":]
-    ]
-    header = ["", "lag-1 correlation", "autocorrelation p", "skewness", "excess kurtosis", "normality p"]
-    return Table(header, list(zip(checks["variable"], *cells, strict=True)), "Diagnostics")
+    if len(set(names := checks["variable"])) < len(names):
+        p = {"autocorrelated": checks["autocorrelation_p"], "not normal": checks["normality_p"]}
+        return Table.of(_shares(p, names), "People with p < .05")
+    cells = [map(p_value if name.endswith("_p") else "{:.2f}".format, checks[name]) for name in _CHECKS]
+    return Table(["", *_CHECKS.values()], list(zip(names, *cells, strict=True)), "Diagnostics")
 
 
 def methods(calibrated: Calibrated, method: Method) -> str:
@@ -157,8 +158,9 @@ def _selected(rows: Rows) -> list[Block]:
     return [note, shown if len(chosen) > 1 else shown[["median"]].set_axis(["estimate"], axis=1)]
 
 
-def _shares(p: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
-    return p.groupby(names, sort=False).agg(lambda values: f"{(values < _ALPHA).sum():,} of {values.count():,}")
+def _shares(p: Columns, names: Any) -> pd.DataFrame:
+    groups = pd.DataFrame(p).groupby(np.array(names), sort=False)
+    return groups.agg(lambda values: f"{(values < _ALPHA).sum():,} of {values.count():,}")
 
 
 def _whatever_the_link(label: Label) -> Hashable:

@@ -47,13 +47,18 @@ def warning(failed: pd.DataFrame, people: int, shared: bool) -> str:
     return " ".join(sentences)
 
 
+def cells(rows: Rows, level: float) -> dict[str, list[str]]:
+    """The first code's estimates with their intervals, by column."""
+    titles = {"estimate": "estimate", "se": "se", "lower": f"{level:.0%} lower", "upper": "upper"}
+    found = {title: list(map(number, rows.numbers[name][0])) for name, title in titles.items()}
+    return found | {"p": list(map(p_value, rows.numbers["p"][0]))}
+
+
 def estimates(rows: Rows, level: float) -> pd.DataFrame:
     """One code's estimates with their intervals; or several people's quartiles, and how many have p < .05."""
     values, p, names = rows.numbers["estimate"], rows.numbers["p"], [label.name for label in rows.labels]
     if len(rows.codes) == 1:
-        titles = {"estimate": "estimate", "se": "se", "lower": f"{level:.0%} lower", "upper": "upper"}
-        cells = {title: list(map(number, rows.numbers[name][0])) for name, title in titles.items()}
-        return pd.DataFrame(cells | {"p": list(map(p_value, p[0]))}, names)
+        return pd.DataFrame(cells(rows, level), names)
     table = pd.DataFrame(
         np.quantile(values, [0.5, 0.25, 0.75], axis=0).T, names, ["median", "lower quartile", "upper quartile"]
     )
