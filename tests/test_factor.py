@@ -117,6 +117,14 @@ def test_pooled_fit_of_twins_has_the_single_fits_estimates(fit):
     assert_allclose(block(fm.DynamicFactor(TWO).fit(twins, pooled=True), "loading"), block(fit, "loading"), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_pooled_fit_starts_from_a_diary_with_unanswered_occasions():
+    rows = answers.data("dynamic_factor")[:150].copy()
+    rows.loc[rows.index[10::7], rows.columns.str.startswith("y")] = np.nan
+    twins = fm.Diary(pd.concat([rows.assign(id=twin) for twin in range(3)]), person="id", occasion="occasion")
+    assert set(fm.DynamicFactor(TWO).fit(twins, pooled=True).glance()["status"]) == {"converged"}
+
+
 @pytest.mark.parametrize("ci", ["profile", "sandwich", "bootstrap"])
 def test_other_intervals_lie_near_walds(fit, ci):
     wald, other = fit.tidy("wald").dropna(subset="se"), fit.tidy(ci, draws=100).dropna(subset="se")

@@ -105,7 +105,8 @@ class DynamicFactor(SeriesModel):
         precise = weights / marker[:, None] / rough.unique[..., None]
         precision = (people.spread((precise * weights / marker[:, None]).T) * standardised.answered).sum(1)
         total = (people.spread(precise.T) * np.nan_to_num(standardised.answers)).sum(1)
-        scores = np.where(precision > 0, total / np.sqrt(precision * (precision + people.spread(marker.T**-2))), np.nan)
+        precision = np.where(precision > 0, precision, np.nan)
+        scores = total / np.sqrt(precision * (precision + people.spread(marker.T**-2)))
         own = {"mean": blocks.means(factors), "lag": blocks.lags(factors, max(1, self.lags))}
         inner = Layout(own | {"innovation": layout.blocks["innovation"]}, layout.units, layout.moderators, ())
         latent = least_squares.of_autoregression(inner, replace(standardised, answers=scores))
