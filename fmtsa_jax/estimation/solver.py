@@ -26,6 +26,8 @@ _CLOSE, _VERY_CLOSE = 1e-6, 1e-11
 _WEAK, _FLAT = 1e-3, 1e-6
 # In standard errors; it balances truncation and rounding at about 1e-7 of the curvature.
 _DIFFERENCE_STEP = 1e-6
+# From this many parameters on, a solve at each step costs more than keeping the inverse.
+_LARGE = 40
 
 
 class Status(IntEnum):
@@ -47,6 +49,7 @@ class State(NamedTuple):
         problem: Tells the objective which problem a row belongs to. Rows may share one.
         tolerance: A row is `CLOSE` when its squared distance from the minimum, in standard errors, is under this.
         length: The share of a full step that is tried next.
+        inverse: Of the curvature. Large problems without bounds keep it, and so need no solve at each step.
         memory: What an optax optimiser keeps.
     """
 
@@ -61,6 +64,7 @@ class State(NamedTuple):
     length: Float[AnyArray, " row"]
     trial: Float[AnyArray, "row free"]
     status: Int[AnyArray, " row"]
+    inverse: Float[AnyArray, "row free free"] | None = None
     memory: Any = None
 
     @property
@@ -85,10 +89,23 @@ def init(
     tolerance: float = _CLOSE,
 ) -> State:
     xp = namespace(start)
+    unbounded = fixed is False and namespace(lower) is np and not np.isfinite(lower).any()
+    inverse = xp.linalg.inv(_ridged(curvature)) if unbounded and start.shape[1] >= _LARGE else None
     lower, fixed = xp.broadcast_to(lower, start.shape), xp.broadcast_to(fixed, start.shape)
     start, ones, running = xp.maximum(start, lower), xp.ones(len(start)), xp.full(len(start), int(Status.RUNNING))
     return State(
-        problem, start, np.inf * ones, 0 * start, curvature, lower, fixed, tolerance * ones, ones, start, running
+        problem,
+        start,
+        np.inf * ones,
+        0 * start,
+        curvature,
+        lower,
+        fixed,
+        tolerance * ones,
+        ones,
+        start,
+        running,
+        inverse,
     )
 
 
@@ -107,11 +124,13 @@ def moved(state: State, value: AnyArray, gradient: AnyArray, wanted: Bool[AnyArr
     promised = -xp.vecdot(state.gradient, change)
     shrink = xp.clip(xp.nan_to_num(promised / (2 * (promised - state.value + value))), 0.1, 0.5)
     gradient = xp.where(accepted[:, None], gradient, state.gradient)
+    curvature, inverse = _updated(state, change * accepted[:, None], gradient - state.gradient)
     return state._replace(
         point=xp.where(accepted[:, None], state.trial, state.point),
         value=xp.where(accepted, value, state.value),
         gradient=gradient,
-        curvature=_updated(state.curvature, change * accepted[:, None], gradient - state.gradient),
+        curvature=curvature,
+        inverse=inverse,
         length=xp.where(accepted, xp.minimum(1, 4 * state.length), state.length * shrink),
     )
 
@@ -120,8 +139,10 @@ def proposed(state: State) -> State:
     """Running rows get a trial point along the quasi-Newton direction, or else the status at which they stop."""
     xp, held = namespace(state.point), state.held
     slope = xp.where(held, 0, state.gradient)
-    curvature = _restricted(state.curvature, held) * (1 + 1e-13 * np.eye(held.shape[1]))
-    direction = -xp.linalg.solve(curvature, slope[..., None])[..., 0]
+    if state.inverse is None:
+        direction = -xp.linalg.solve(_ridged(_restricted(state.curvature, held)), slope[..., None])[..., 0]
+    else:
+        direction = -(state.inverse @ slope[..., None])[..., 0]
     towards_bound = (direction < 0) & (state.point > state.lower)
     room = xp.where(towards_bound, (state.lower - state.point) / direction * (1 + 1e-12), np.inf)
     reach = xp.minimum(xp.minimum(1, _LONGEST_STEP / abs(direction).max(1)), room.min(1))
@@ -166,6 +187,7 @@ def certify(
         point=xp.where(found[:, None], xp.maximum(newton, state.lower), state.point),
         value=state.value - found * distance / 2,
         curvature=factor @ factor.mT,
+        inverse=None if state.inverse is None else root @ root.mT,
         tolerance=tolerance,
         length=xp.ones_like(state.length),
         status=status,
@@ -181,12 +203,22 @@ def _restricted(curvature: AnyArray, held: AnyArray) -> AnyArray:
     return namespace(curvature).where(held[:, None] | held[..., None], np.eye(held.shape[1]), curvature)
 
 
-def _updated(curvature: AnyArray, move: AnyArray, change: AnyArray) -> AnyArray:
+def _ridged(curvature: AnyArray) -> AnyArray:
+    return curvature * (1 + 1e-13 * np.eye(curvature.shape[1]))
+
+
+def _updated(state: State, move: AnyArray, change: AnyArray) -> tuple[AnyArray, AnyArray | None]:
     """The BFGS update with Powell's damping, which keeps the matrix positive definite. No move, no update."""
-    xp, expected = namespace(curvature), (curvature @ move[..., None])[..., 0]
+    xp, expected = namespace(move), (state.curvature @ move[..., None])[..., 0]
     assumed, found = xp.vecdot(move, expected), xp.vecdot(move, change)
     trust = xp.where(found < 0.2 * assumed, 0.8 * assumed / (assumed - found), 1)[:, None]
     change = trust * change + (1 - trust) * expected
     added = xp.nan_to_num(change / xp.sqrt(xp.vecdot(move, change))[:, None], posinf=0, neginf=0)
     removed = xp.nan_to_num(expected / xp.sqrt(assumed)[:, None], posinf=0, neginf=0)
-    return curvature + xp.stack([added, removed], 2) @ xp.stack([added, -removed], 1)
+    curvature = state.curvature + xp.stack([added, removed], 2) @ xp.stack([added, -removed], 1)
+    if state.inverse is None:
+        return curvature, None
+    along = xp.nan_to_num(move / xp.sqrt(xp.vecdot(move, change))[:, None], posinf=0, neginf=0)
+    undone = (state.inverse @ added[..., None])[..., 0]
+    half = along * (1 + xp.vecdot(added, undone))[:, None] / 2 - undone
+    return curvature, state.inverse + xp.stack([along, half], 2) @ xp.stack([half, along], 1)

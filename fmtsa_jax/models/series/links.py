@@ -7,10 +7,11 @@ definite for every Z, does not depend on the order of the variables, and for two
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from fmtsa_jax.data.moderators import Moderator
-from fmtsa_jax.engine.lanes import Matrix, Vector, diagonal, identity, matmul, namespace, outer
+from fmtsa_jax.engine.lanes import Matrix, Vector, diagonal, identity, matmul, namespace, outer, transpose
 
 _SQUARINGS = 4
 
@@ -30,10 +31,10 @@ def covariance(link: str, values: Matrix) -> Matrix:
         return (unit + (1 - unit) * xp.tanh(values[0, -1])[None, None]) * outer(sd, sd)
     # A Taylor polynomial of even degree is positive definite; squaring brings it within about 1e-5 of exp(Z).
     small = values * (1 - unit) / 2**_SQUARINGS
-    square = matmul(small, small)
+    square = _squared(small)
     power = unit + small + matmul(square, unit / 2 + small / 6 + square / 24)
     for _ in range(_SQUARINGS):
-        power = matmul(power, power)
+        power = _squared(power)
     scale = sd / xp.sqrt(diagonal(power))
     return power * outer(scale, scale)
 
@@ -54,3 +55,19 @@ def unexplained(cov: Matrix) -> Vector:
         variances.append(cov[0, 0])
         cov = cov[1:, 1:] - cov[1:, :1] * cov[:1, 1:] / cov[0, 0]
     return np.array(variances)
+
+
+def _squared(symmetric: Matrix) -> Matrix:
+    return matmul(symmetric, symmetric) if namespace(symmetric) is np else _traced_square(symmetric)
+
+
+@jax.custom_jvp
+def _traced_square(symmetric: Matrix) -> Matrix:
+    return matmul(symmetric, symmetric)
+
+
+@_traced_square.defjvp
+def _square_jvp(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Matrix, Matrix]:
+    """The change is symmetric too, so one product gives both terms."""
+    half = matmul(primals[0], tangents[0])
+    return _traced_square(primals[0]), half + transpose(half)
