@@ -1,5 +1,7 @@
 """The objective under JAX's transformations, the solver under `jit`, and optax's optimisers in its place."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from saved_fits import answers
 
 import fmtsa_jax as fm
 from fmtsa_jax.estimation import solver
-from fmtsa_jax.estimation.descent import minimise
+from fmtsa_jax.estimation.descent import descend, minimise
 from fmtsa_jax.estimation.solver import Status
 
 MODEL = fm.ModeratedVAR(["cheerful", "down"], moderators=["alone"])
@@ -81,6 +83,7 @@ def test_a_panels_objective_has_its_groups(double):
     fit, objective = model.fit(diary), model.objective(diary)
     value, gradient = jax.value_and_grad(lambda params: objective.loglik(params)[0])(fit.params)
     assert value == pytest.approx(fit.glance()["loglik"][0], abs=1e-6) and abs(ravel_pytree(gradient)[0]).max() < 1e-3
+    assert model.fit(diary, optimizer=optax.adam(0.02)).glance()["loglik"][0] == pytest.approx(value, abs=1e-4)
 
 
 def test_wrong_parameters_are_named(study):
@@ -134,3 +137,17 @@ def test_the_solver_runs_under_jit_as_it_does_on_the_host(double):
     assert host.status.tolist() == [Status.MINIMUM, Status.MINIMUM, Status.UNDEFINED]
     assert_allclose([state.point[:2], host.point[:2]], [[[1, 1], [1.5, 2.25]]] * 2, atol=1e-4)
     assert_allclose(np.linalg.inv(certificate.root[0] @ certificate.root[0].T), [[802, -400], [-400, 200]], rtol=1e-2)
+
+
+def test_a_large_problem_takes_the_same_steps_with_its_inverse_as_with_solves():
+    rng, size = np.random.default_rng(0), 45
+    mixing, start = rng.normal(size=(60, size)) / 5, rng.normal(size=(2, size))
+
+    def objective(points, _):
+        return np.cosh(points @ mixing.T).sum(-1), np.sinh(points @ mixing.T) @ mixing
+
+    state = solver.init(np.arange(2), start, np.tile(np.eye(size), (2, 1, 1)))
+    kept, solved = (descend(objective, one, 15) for one in (copy.deepcopy(state), state._replace(inverse=None)))
+    assert_allclose(kept.inverse @ kept.curvature, [np.eye(size)] * 2, atol=1e-8)
+    assert_allclose(kept.point, solved.point, atol=1e-8)
+    assert abs(kept.point).max() < abs(start).max() / 2

@@ -13,8 +13,10 @@ from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.errors import FitWarning, warn
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.batch import chunks
+from fmtsa_jax.estimation.descent import Solver
 from fmtsa_jax.estimation.estimates import Estimates, standard_errors
 from fmtsa_jax.estimation.objective import Objective
+from fmtsa_jax.estimation.optimizers import as_solver
 from fmtsa_jax.estimation.separate import fit_chunk
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.estimation.statuses import CONVERGED, TOO_LITTLE_DATA
@@ -28,11 +30,11 @@ from fmtsa_jax.models.panel.fit import PanelFit, PanelSample
 class PanelModel(Model):
     is_panel: ClassVar[bool] = True
 
-    def fit(self, diary: Diary, *, progress: bool = True) -> PanelFit:
-        """Uses every answer that it can, however many waves a person missed."""
-        return self.fit_many([diary], progress=progress)[0]
+    def fit(self, diary: Diary, *, optimizer: Any = None, progress: bool = True) -> PanelFit:
+        """Uses every answer that it can, however many waves a person missed. `optimizer` is any of optax's."""
+        return self.fit_many([diary], optimizer=optimizer, progress=progress)[0]
 
-    def fit_many(self, diaries: Iterable[Diary], *, progress: bool = True) -> list[PanelFit]:
+    def fit_many(self, diaries: Iterable[Diary], *, optimizer: Any = None, progress: bool = True) -> list[PanelFit]:
         """Fits several data sets, such as simulated ones, in one batch."""
         panels = list(map(self.panel, diaries if isinstance(diaries, Iterable) else [diaries]))
         fits = dict[int, PanelFit]()
@@ -42,7 +44,11 @@ class PanelModel(Model):
         for structure, places in batches.items():
             fits.update(
                 zip(
-                    places, _fit_alike(self.bind(structure), [panels[place] for place in places], progress), strict=True
+                    places,
+                    _fit_alike(
+                        self.bind(structure), [panels[place] for place in places], progress, as_solver(optimizer)
+                    ),
+                    strict=True,
                 )
             )
         if failed := [place for place in sorted(fits) if fits[place].estimates.status[0] != CONVERGED]:
@@ -83,12 +89,12 @@ class PanelModel(Model):
         return True
 
 
-def _fit_alike(model: Any, panels: list[Panel], progress: bool) -> list[PanelFit]:
+def _fit_alike(model: Any, panels: list[Panel], progress: bool, method: Solver) -> list[PanelFit]:
     samples = list(map(PanelSample.of, panels))
 
     def work(chunk: np.ndarray) -> list[PanelFit]:
         series = as_series([panels[place] for place in chunk])
-        model.finish(estimates := fit_chunk(model, series), series)
+        model.finish(estimates := fit_chunk(model, series, method), series)
         known = indices.of_fits(model, series, estimates) if model.nodes and series.all_answered.all() else {}
         return [
             PanelFit(
