@@ -40,6 +40,11 @@ def test_matches_openmx(case, factors, residual_ar):
     answers.assert_agrees(answers.matched(fit.tidy(ci="wald"), expected["parameters"]))
 
 
+def test_a_residuals_innovation_variance_has_a_variances_skewed_interval():
+    table = fm.DynamicFactor(ONE, residual_ar=True).fit(diary("rdsem_single")).tidy().query("block == 'innovation'")
+    assert (table["upper"] - table["estimate"] > 1.1 * (table["estimate"] - table["lower"])).all()
+
+
 def test_stationary_likelihood_and_scores_match_one_large_gaussian(fit):
     lag, innovation = block(fit, "lag").reshape(2, 2), block(fit, "innovation")[[[0, 1], [1, 2]]]
     steady, times = linalg.solve_discrete_lyapunov(lag, innovation), range(150)

@@ -135,9 +135,8 @@ class Calibrated:
         margins, largest = intervals.Margins(se, df), se.max(0) + 0 * blocks
 
         # An error variance may truly be zero, so it keeps plain margins.
-        at_bound = {
-            label for label, lower in zip(self.fit.table.labels, self.fit.table.lower, strict=True) if lower == 0
-        }
+        bounds = zip(self.fit.table.labels, self.fit.table.lower, strict=True)
+        at_bound = {label for label, lower in bounds if lower == 0 and label.block != "innovation"}
         base = np.array([label.moderator is None and label not in at_bound for label in labels])
         spreads, positive = base & having(labels, Role.VARIANCE, Role.LOG_SD), base & having(labels, Role.VARIANCE)
         centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
