@@ -43,6 +43,13 @@ def test_an_accelerators_tile_sizes_change_nothing(monkeypatch, study, study_fit
     assert_allclose(study_fit.model.options.fit(study).estimates.values, study_fit.estimates.values, atol=1e-6)
 
 
+def test_a_cards_memory_is_not_taken_in_advance_unless_the_user_says_so(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
+    code = "import fmtsa_jax, jaxlib.xla_client as c; print(c.generate_pjrt_gpu_plugin_options()['preallocate'])"
+    assert python("-c", code).stdout.strip() == "False"
+    assert python("-c", code, XLA_PYTHON_CLIENT_PREALLOCATE="true").stdout.strip() == "True"
+
+
 def test_a_second_command_compiles_nothing(tmp_path):
     fm.example_diary(people=1).to_frame().to_csv(tmp_path / "one.csv", index=False)
     command = "-m", "fmtsa_jax", "fit", tmp_path / "one.csv", "--occasion", "occasion", "--variables", "down"
