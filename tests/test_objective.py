@@ -83,7 +83,7 @@ def test_a_panels_objective_has_its_groups(double):
     fit, objective = model.fit(diary), model.objective(diary)
     value, gradient = jax.value_and_grad(lambda params: objective.loglik(params)[0])(fit.params)
     assert value == pytest.approx(fit.glance()["loglik"][0], abs=1e-6) and abs(ravel_pytree(gradient)[0]).max() < 1e-3
-    assert model.fit(diary, optimizer=optax.adam(0.02)).glance()["loglik"][0] == pytest.approx(value, abs=1e-4)
+    assert model.fit(diary, optimizer=optax.adam(0.02)).glance()["loglik"][0] == pytest.approx(float(value), abs=1e-4)
 
 
 def test_wrong_parameters_are_named(study):
