@@ -13,11 +13,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmtsa_jax as fm
-from fmtsa_jax.engine import hints, segments
+from fmtsa_jax.engine import hints, segments, wide_tile
 from fmtsa_jax.engine.entrywise import entrywise
 from fmtsa_jax.estimation import device, separate
 from fmtsa_jax.estimation.batch import Batch
-from fmtsa_jax.estimation.compiled import pieces
+from fmtsa_jax.estimation.compiled import calling, pieces
 from fmtsa_jax.estimation.compiled.likelihood import CompiledLikelihood, Tiling
 from fmtsa_jax.estimation.compiled.rectangle import Rectangle
 from fmtsa_jax.estimation.descent import Solver
@@ -130,10 +130,11 @@ def test_either_layout_gives_the_hosts_likelihood_across_breaks(by_entries):
     bound, series = bound_with_breaks(fm.ModeratedVAR(AB, ["z"]))
     batch, people = Batch(bound, series), np.array([2, 0, 2])
     vectors = batch._vectors(batch.starting_values()[0][people, :1], people)
-    tiling = Tiling(4, segments.most_segments(48, 3, 1, 4), by_entries)
+    # Laps so short that segments take several.
+    tilings = [Tiling(3, 4, segments.most_segments(48, 3, 1, 4), wide_tile.Loops(1 + by_entries, 2, 24, by_entries))]
 
     def evaluate(vectors, people, *arrays):
-        return CompiledLikelihood(bound.reproducible_dynamics, tiling, on_a_rectangle(*arrays))(vectors, people)
+        return CompiledLikelihood(bound.reproducible_dynamics, tilings, on_a_rectangle(*arrays))(vectors, people)
 
     with jax.enable_x64(True):
         traced = jax.jit(evaluate).trace(*(arrays := (vectors, people, *batch.series.arrays)))
@@ -181,7 +182,7 @@ def test_the_cpu_takes_over_from_a_card_that_is_full(beside_a_gpu, monkeypatch):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     monkeypatch.setattr(pieces, "is_large", lambda *_: True)
-    monkeypatch.setattr(separate, "fit_piece", full)
+    monkeypatch.setattr(calling, "_padded", full)
     with pytest.warns(UserWarning, match="so the CPU does.*Out of memory"):
         assert set(fm.ModeratedVAR(AB, ["x"]).fit(oracle.people(*EASY[:3])).glance()["status"]) == {"converged"}
 
@@ -191,7 +192,11 @@ def test_pieces_do_not_grow_with_the_batch_nor_with_one_long_series(beside_a_gpu
 
     def plan(lengths):
         with device.accelerated():
-            return list(pieces.plan(bound, Series(None, None, np.ones(len(lengths), bool), None, Ragged(lengths))))
+            return list(
+                pieces.plan(
+                    bound, Series(None, None, np.ones(len(lengths), bool), None, Ragged(lengths)), pieces.Needs()
+                )
+            )
 
     ((_, large),), ((members, larger),) = plan(np.full(10**5, 968)), plan(np.append(np.full(10**6, 968), 50_000))
     assert large.people <= larger.people < 1.2 * large.people < 10**4

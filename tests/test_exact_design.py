@@ -62,9 +62,9 @@ def test_exact_sums_equal_differenced_ones(model, time, monkeypatch):
 def test_the_fewest_blocks_merge_as_the_finest_do(count):
     scores, edges = np.random.default_rng(0).normal(size=(1, 40, 1)), edges_for(np.array([8, 13, 20]))
     fewest = np.add.reduceat(scores, edges[:-1], 1)
-    ((_, merged),) = Blocks(fewest, fewest[..., None], edges).merged(np.array([count]))
+    merged = Blocks(fewest, fewest[..., None], edges).map_merged(lambda own: own.score, np.array([count]))
     assert len(edges) < 41
-    assert_allclose(merged.score.ravel(), np.bincount(np.arange(40) * count // 40, scores.ravel()))
+    assert_allclose(merged.ravel(), np.bincount(np.arange(40) * count // 40, scores.ravel()))
 
 
 def test_someone_who_seldom_answers_every_item_changes_nobody_elses_sums(monkeypatch):
@@ -78,7 +78,7 @@ def test_someone_who_seldom_answers_every_item_changes_nobody_elses_sums(monkeyp
         False,
         True,
     ]
-    designs = restricted._Designs(batch.model, batch.series)
+    designs = restricted._OnHost(batch.model, batch.series)
     together = designs.sums(*at_the_start(batch, people), people, edges)
     for who in people[:, None]:
         alone = designs.sums(*at_the_start(batch, who), who, edges)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax import threads
 from fmtsa_jax.data.cells import fitting_marks, lists_choices
 from fmtsa_jax.errors import InputError, listing, suggestion
 
@@ -100,6 +101,8 @@ def numbers(column: pd.Series) -> Float[np.ndarray, " row"]:
     """The cells as floats, NaN where empty. Any other cell raises."""
     values = try_numbers(column)
     if is_numeric(column):
+        if not np.isinf(threads.extent(values)).any():
+            return values
         wrong = np.isinf(values)
     else:
         texts = column.astype("str")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax import threads
 from fmtsa_jax.data import columns, filling, plausibility
 from fmtsa_jax.data.grid import Grid, numbered, within
 from fmtsa_jax.errors import listing
@@ -127,9 +128,9 @@ def attendance(people: pd.DataFrame) -> tuple[str, pd.DataFrame]:
 
 def item_notes(name: str, values: Float[np.ndarray, " row"], grid: Grid) -> Iterator[str]:
     """Names the people for whom an item is constant, or mostly has one value."""
-    low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
-    floor, ceiling, answers = np.fmin.reduce(low), np.fmax.reduce(high), grid.per_person(~np.isnan(values))
-    usual = np.where(low < high, _dominant(values, grid, answers, low / 2 + high / 2), np.nan)
+    parts = threads.map_groups(lambda people: _ranges(values, *grid.part(people)), grid.lengths)
+    low, high, answers, usual = np.concatenate(parts, 1)
+    floor, ceiling = np.fmin.reduce(low), np.fmax.reduce(high)
     often = f"in at least {STUCK_SHARE:.0%} of answers"
     inside = (usual > floor) & (usual < ceiling)
     which = f"the value {usual[inside][0]:g}" if len(np.unique(usual[inside])) == 1 else "one value"
@@ -142,6 +143,15 @@ def item_notes(name: str, values: Float[np.ndarray, " row"], grid: Grid) -> Iter
         if affected.any():
             who = f" for {count(int(affected.sum()), 'person', 'people')}: {listing(grid.people[affected])}"
             yield kind(f"{name} {finding}{who * (len(grid.people) > 1)}.")
+
+
+def _ranges(values: np.ndarray, rows: slice, grid: Grid) -> Float[np.ndarray, "4 person"]:
+    """Each person's lowest and highest answer, their number of answers, and any dominant one."""
+    values = values[rows]
+    low, high = np.fmin.reduceat(values, grid.starts), np.fmax.reduceat(values, grid.starts)
+    answers = grid.per_person(~np.isnan(values))
+    usual = np.where(low < high, _dominant(values, grid, answers, low / 2 + high / 2), np.nan)
+    return np.stack([low, high, answers, usual])
 
 
 def _dominant(values: np.ndarray, grid: Grid, answers: np.ndarray, middle: np.ndarray) -> Float[np.ndarray, " person"]:

@@ -72,7 +72,14 @@ class Grid:
         return Grid(self.people, lengths, opens, opens, np.ones_like(opens), numbered(lengths), day, dated=self.dated)
 
     def keep(self, people: Bool[np.ndarray, " person"]) -> Self:
-        rows = people.repeat(self.lengths)
+        return self._chosen(people, people.repeat(self.lengths))
+
+    def part(self, people: slice) -> tuple[slice, Self]:
+        """Consecutive people's rows, and a view of their grid."""
+        rows = slice(first := self.starts[people.start], first + self.lengths[people].sum())
+        return rows, self._chosen(people, rows)
+
+    def _chosen(self, people: np.ndarray | slice, rows: np.ndarray | slice) -> Self:
         arrays = {name: getattr(self, name)[rows] for name in _PER_ROW if getattr(self, name) is not None}
         return replace(self, people=self.people[people], lengths=self.lengths[people], **arrays)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax import threads
 from fmtsa_jax.data import columns, filling
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.data.grid import within
@@ -85,7 +86,7 @@ def encode(
     for name, coding in zip_longest(names, codings):
         moderator, raw = observe(diary, name, as_levels, coding)
         rule = fill.get(name, "expected") if isinstance(fill, Mapping) else fill
-        known = ~np.isnan(raw[0])
+        (known,) = threads.stacked([raw[0]], raw.shape[1], bool, lambda own: ~np.isnan(own))
         values = _fill(moderator, raw, known, diary, rule)
         if center and moderator.kind == "continuous":
             values = values - filling.group_means(raw, diary.grid.person)[:, diary.grid.person]
@@ -100,7 +101,7 @@ def observe(
     base, lag = (name, 0) if name in diary.columns else split_lag(name)
     base = diary.find(base)
     column = diary.column(base)
-    if coding is None and column.isna().all():
+    if coding is None and all(threads.map_parts(lambda rows: pd.isna(column.array[rows]).all(), len(column))):
         raise InputError(f"The moderator {name!r} has no values.")
     if coding is not None and coding.kind == "categorical":
         codes, found = columns.identifiers(diary.labels(base))
@@ -114,8 +115,10 @@ def observe(
         values = np.where(codes >= 0, codes == np.arange(1, len(levels))[:, None], np.nan)
     else:
         values = diary.numbers(base)[None]
-        low, high = float(np.nanmin(values)), float(np.nanmax(values))
-        continuous = ((values > low) & (values < high)).any()
+        low, high = threads.extent(values[0])
+        continuous = any(
+            threads.map_parts(lambda rows: ((values[0, rows] > low) & (values[0, rows] < high)).any(), len(column))
+        )
         moderator = (
             Moderator(name, base, lag, "continuous")
             if continuous

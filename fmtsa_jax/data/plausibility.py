@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from fmtsa_jax import threads
 from fmtsa_jax.data import columns
 from fmtsa_jax.data.clocks import Beeps, Clock, Intervals
 from fmtsa_jax.errors import InputError
@@ -99,7 +100,7 @@ def check_day_numbers(clock: Clock, run: Int[np.ndarray, " kept"], rows: Int[np.
 
 def missing_codes(values: Float[np.ndarray, " row"]) -> Bool[np.ndarray, " row"] | None:
     """Cells with a customary code for "no answer" that lies far outside the other values."""
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    low, high = threads.extent(values)
     if low not in _CODES and high not in _CODES:
         return None
     distinct = pd.unique(values[~np.isnan(values)])

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from fmtsa_jax.engine.hints import one_kernel
+from fmtsa_jax.engine.hints import one_kernel, unrolled
 from fmtsa_jax.engine.lanes import Matrix, Vector, identity, matmul, matvec, namespace, outer, pad, transpose
 
 
@@ -87,7 +87,7 @@ def _sweep(cov: Matrix, answered: Vector) -> tuple[Matrix, Array]:
     multiplies = len(answered) <= 4 and cov.dtype == np.float64
 
     # The loop carries its next pivot, because XLA does not vectorise arithmetic that is fused with a run-time index.
-    # It is not unrolled, because XLA would then recompute each sweep inside every use of the next.
+    # For a CPU it is not unrolled, because XLA would then recompute each sweep inside every use of the next.
     def pivot(matrix: Matrix, item: int | Array) -> tuple[Vector, Array, Array]:
         item = xp.minimum(item, len(answered) - 1)
         return matrix[item], matrix[item, item], answered[item]
@@ -105,5 +105,5 @@ def _sweep(cov: Matrix, answered: Vector) -> tuple[Matrix, Array]:
     if xp is np:
         swept, total, _ = reduce(lambda carry, item: absorb(item, carry), range(len(answered)), first)
     else:
-        swept, total = one_kernel(lambda: jax.lax.fori_loop(0, len(answered), absorb, first)[:2])
+        swept, total = one_kernel(lambda: jax.lax.fori_loop(0, len(answered), absorb, first, unroll=unrolled.get())[:2])
     return swept, xp.log(total) if multiplies else total

@@ -1,4 +1,4 @@
-"""Hints to XLA's CPU compiler. They change no result, and do nothing unless a function is traced under `hinted`.
+"""Hints to XLA. They change no result. All but `unrolling` are for a CPU, and do nothing except under `hinted`.
 
 XLA runs a loop's body as many small kernels, and dispatching one costs more than its arithmetic when matrices are
 tiny. With larger matrices the opposite hurts: it fuses whole formulas into a product, which then repeats them.
@@ -31,16 +31,22 @@ SUPPORTED = jax.__version_info__ < (0, 13)
 # Smaller arrays may lie in a loop that XLA compiles as a whole, where it knows no barrier.
 _LEAST_STORED = 128
 _hinted, _whole = ContextVar("hinted", default=False), ContextVar("whole", default=False)
+unrolled = ContextVar("unrolled", default=False)
 
 
 def hinted(active: bool) -> AbstractContextManager[None]:
     """What is traced here must be compiled for a CPU with `OPTIONS`."""
-    return _setting(_hinted, active and SUPPORTED)
+    return setting(_hinted, active and SUPPORTED)
 
 
 def whole_loops(active: bool = True) -> AbstractContextManager[None]:
     """Allows `one_kernel`, in code where JAX neither differentiates those loops nor splits them."""
-    return _setting(_whole, active)
+    return setting(_whole, active)
+
+
+def unrolling() -> AbstractContextManager[None]:
+    """A GPU launches several kernels for each pass of a loop, and fuses passes only if they are spelled out."""
+    return setting(unrolled, True)
 
 
 def stored(array: Tree) -> Tree:
@@ -71,7 +77,7 @@ def one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
 
 
 @contextmanager
-def _setting(flag: ContextVar[bool], value: bool) -> Iterator[None]:
+def setting(flag: ContextVar[bool], value: bool) -> Iterator[None]:
     token = flag.set(value)
     try:
         yield

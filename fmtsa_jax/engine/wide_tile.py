@@ -1,12 +1,12 @@
 """Log-likelihoods and gradients of one wide tile, in the loops that suit an accelerator.
 
-A GPU asks the host before each pass of a loop whose length is a run-time value. So the steps come in strides of a
-fixed length, and only the number of strides varies. The state is kept before each stride, and JAX differentiates
-one stride at a time.
+A GPU spends its time on reading and writing the lanes, once for each kernel. So a *stride* of several steps is
+compiled as a whole, and only the state before it is kept. The tape holds one *lap* of strides. Where a segment is
+longer, the filter first runs through to its last lap, and runs the earlier ones again on the way back.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,55 +18,94 @@ from fmtsa_jax.engine.lanes import triangle_places
 from fmtsa_jax.engine.system import Gaussian
 from fmtsa_jax.engine.tiles import Dynamics, Lanes, begin, filter_step, load_row
 
-_STEPS = 8
 
+class Loops(NamedTuple):
+    """The steps of a `stride`, the strides of a `lap`, and the most `laps`. The step may be laid out `by_entries`."""
 
-def lane_bytes(dynamics: Dynamics, longest: int) -> int:
-    """The states that are kept, and the matrices of a step under way."""
-    return 8 * (
-        (longest // _STEPS + _STEPS + 1) * (dynamics.states + 1) ** 2 + 30 * (dynamics.states + dynamics.items) ** 2
-    )
+    stride: int
+    lap: int
+    laps: int
+    by_entries: bool
+
+    def lane_bytes(self, dynamics: Dynamics) -> int:
+        """The states that are kept, and the matrices of a step under way."""
+        return 8 * ((self.lap + self.laps) * (dynamics.states + 1) ** 2 + 30 * (dynamics.states + dynamics.items) ** 2)
 
 
 def loglik_and_gradient(
     dynamics: Dynamics,
-    longest: int,
-    by_entries: bool,
+    loops: Loops,
     rows: Float[Array, "channel row"],
     tile: Lanes,
     vectors: Float[Array, "parameter lane"],
 ) -> tuple[Float[Array, " lane"], Float[Array, "parameter lane"]]:
-    """Of each lane's segment, none of which exceeds `longest`. With `by_entries`, the step is laid out `entrywise`."""
-    count, covariates = -(-tile.length.max() // _STEPS), load_row(rows, tile, 0)[dynamics.items :]
-    step = partial(_step_by_entries if by_entries else filter_step, dynamics, tile)
+    """Of each lane's segment."""
+    strides, covariates = -(-tile.length.max() // loops.stride), load_row(rows, tile, 0)[dynamics.items :]
+    last = jnp.maximum(strides - 1, 0) // loops.lap
+    step = jax.jit(partial(_step_by_entries if loops.by_entries else filter_step, dynamics))
 
     def start(vectors: Array) -> tuple[Any, Any]:
         arrays, state = begin(dynamics, tile, covariates, vectors)
-        return (list(vectors), _entries(state)) if by_entries else (arrays, state)
+        return (list(vectors), _entries(state)) if loops.by_entries else (arrays, state)
 
     def stride(index: Array, arrays: Any, state: Any) -> tuple[Any, Array]:
-        times = _STEPS * index + jnp.arange(_STEPS)
-        again = jax.checkpoint(lambda state, now: step(arrays, state, *now), prevent_cse=False)
-        state, terms = jax.lax.scan(again, state, (jax.vmap(partial(load_row, rows, tile))(times), times))
-        return state, terms.sum(0)
+        total = 0
+        for time in (loops.stride * index + own for own in range(loops.stride)):
+            state, term = step(tile, arrays, state, load_row(rows, tile, time), time)
+            total = total + term
+        return state, total
 
-    def forward(index: Array, carry: Any) -> Any:
-        state, total, tape = carry
-        tape = jax.tree.map(lambda kept, new: jax.lax.dynamic_update_index_in_dim(kept, new, index, 0), tape, state)
-        state, term = stride(index, arrays, state)
-        return state, total + term, tape
+    def run_lap(turn: Array, carry: Any) -> Any:
+        total, slopes, openings = carry
+        lap, returning = last - abs(last - turn), turn >= last
+        first = loops.lap * lap
+        count = jnp.minimum(loops.lap, strides - first)
 
-    def backward(done: Array, slopes: Any) -> Any:
-        index, (d_arrays, d_state) = count - 1 - done, slopes
-        state = jax.tree.map(lambda kept: jax.lax.dynamic_index_in_dim(kept, index, 0, False), tape)
-        d_stride, d_state = jax.vjp(partial(stride, index), arrays, state)[1]((d_state, jnp.ones_like(total)))
-        return jax.tree.map(jnp.add, d_arrays, d_stride), d_state
+        def forward(index: Array, carry: Any) -> Any:
+            state, total, tape = carry
+            after, term = stride(first + index, arrays, state)
+            return after, total + term, _kept(tape, state, index)
+
+        def backward(done: Array, slopes: Any) -> Any:
+            index, (d_arrays, d_state) = count - 1 - done, slopes
+            vjp = jax.vjp(partial(stride, first + index), arrays, _recalled(tape, state, index))[1]
+            d_stride, d_state = vjp((d_state, jnp.ones_like(total)))
+            return jax.tree.map(jnp.add, d_arrays, d_stride), d_state
+
+        begun = _recalled(openings, state, lap), jnp.zeros_like(total), _tape(state, loops.lap)
+        after, terms, tape = jax.lax.fori_loop(0, count, forward, begun)
+        slopes = jax.lax.fori_loop(0, count * returning, backward, slopes)
+        return total + jnp.where(returning, terms, 0), slopes, _kept(openings, after, lap + 1)
 
     (arrays, state), vjp_start = jax.vjp(start, vectors)
-    tape = jax.tree.map(lambda one: jnp.zeros((-(-longest // _STEPS), *one.shape), one.dtype), state)
-    _, total, tape = jax.lax.fori_loop(0, count, forward, (state, jnp.zeros_like(vectors[0]), tape))
-    (gradient,) = vjp_start(jax.lax.fori_loop(0, count, backward, jax.tree.map(jnp.zeros_like, (arrays, state))))
+    nothing = jax.tree.map(jnp.zeros_like, (vectors[0], (arrays, state)))
+    total, slopes, _ = jax.lax.fori_loop(
+        0, 2 * last + 1, run_lap, (*nothing, _kept(_tape(state, loops.laps + 1), state, 0))
+    )
+    (gradient,) = vjp_start(slopes)
     return jnp.where(tile.length > 0, total, 0), jnp.where(tile.length[None] > 0, gradient, 0)
+
+
+def _flat(state: Any) -> Float[Array, "entry lane"]:
+    return jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in state])
+
+
+def _tape(like: Any, length: int) -> Float[Array, "place entry lane"]:
+    flat = _flat(like)
+    return jax.lax.empty((length, *flat.shape), flat.dtype)
+
+
+def _kept(tape: Array, state: Any, place: Array | int) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(tape, _flat(state), place, 0)
+
+
+def _recalled(tape: Array, like: Any, place: Array) -> Any:
+    flat = jax.lax.dynamic_index_in_dim(tape, place, 0, False)
+    ends = np.cumsum([part[..., 0].size for part in like])
+    return jax.tree.unflatten(
+        jax.tree.structure(like),
+        [flat[end - part[..., 0].size : end].reshape(part.shape) for part, end in zip(like, ends, strict=True)],
+    )
 
 
 def _step_by_entries(

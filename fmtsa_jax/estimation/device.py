@@ -6,8 +6,8 @@ Work stays on the CPU unless it is `accelerated`: every call to a GPU is a round
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ _ACCELERATOR = Budget(rows=2**22, lanes=2**18, tile_cells=2**16, tape_bytes=2**2
 
 _compiling, _choosing = threading.Lock(), threading.Lock()
 _working = Allowance(10**9)
-_accelerated = ContextVar("accelerated", default=False)
+_accelerated, _in_large_job = ContextVar("accelerated", default=False), ContextVar("in_large_job", default=False)
 _busy: Counter[Any] = Counter()
 
 
@@ -65,14 +65,18 @@ def has_accelerator() -> bool:
     return setting() == "always" or (setting() == "auto" and devices()[0].platform != "cpu")
 
 
-@contextmanager
-def accelerated(wanted: bool = True) -> Iterator[None]:
+def accelerated(wanted: bool = True) -> AbstractContextManager[None]:
     """Calls in this context go to an accelerator, if there is one."""
-    token = _accelerated.set(wanted and has_accelerator())
-    try:
-        yield
-    finally:
-        _accelerated.reset(token)
+    return hints.setting(_accelerated, wanted and has_accelerator())
+
+
+def large_job() -> AbstractContextManager[None]:
+    """The batches in this context are parts of one job, which as a whole repays an accelerator."""
+    return hints.setting(_in_large_job, True)
+
+
+def takes_all() -> bool:
+    return _in_large_job.get() or setting() == "always"
 
 
 def in_use() -> list[Any]:

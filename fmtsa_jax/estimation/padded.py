@@ -44,7 +44,7 @@ def map_rows(
         answers, covariates, begins = (channel[:, rows].swapaxes(0, 1) for channel in channels)
         answers = np.where((time < lengths[lanes])[:, None], answers, np.nan)
         arrays = vectors[lanes].T, answers, covariates, begins[:, 0] & (time > 0), keys[lanes]
-        output = device.call(_apply, (function, dynamics, has_breaks), *arrays)
+        output = device.call(applied, (function, dynamics, has_breaks), *arrays)
         used = Ragged(lengths[people])
         return series.people.rows_of(people), output[used.positions(), :, used.owner()].T
 
@@ -55,7 +55,7 @@ def map_rows(
     return result
 
 
-def _apply(function: RowFunction, dynamics: Dynamics, has_breaks: bool, *arrays: Any) -> Array:
+def applied(function: RowFunction, dynamics: Dynamics, has_breaks: bool, *arrays: Any) -> Array:
     vectors, answers, covariates, restart, keys = arrays
     system = whole_system(dynamics, vectors, covariates, restart if has_breaks else None)
     return function(system, answers, jax.random.wrap_key_data(keys, impl="threefry2x32"))

@@ -1,18 +1,17 @@
 """Spreads work over the cores. XLA runs a filter loop on one core and releases the GIL, so threads do the rest."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
-import loky
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fmtsa_jax import threads
 from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.progress import show_progress
 
@@ -24,20 +23,8 @@ _blas_limits: list[Any] = []
 
 
 def cores() -> int:
-    """How many threads to run: one for each core that we may use, and at least one for each device.
-
-    A Dask worker already runs as many tasks side by side as it was given cores.
-    """
-    if dask := sys.modules.get("distributed"):
-        with suppress(ValueError):  # not inside a task
-            dask.get_worker()
-            return 1
-    return _usable_cores()
-
-
-@cache
-def _usable_cores() -> int:
-    return max(len(device.devices()), loky.cpu_count())  # which heeds affinity and a container's quota
+    """How many threads to run: one for each core, and at least one for each device unless there is but one core."""
+    return max(count := threads.cores(), len(device.devices()) * (count > 1))
 
 
 def map_chunks(

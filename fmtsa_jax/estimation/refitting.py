@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
+from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.estimation import device, parallel, solver
 from fmtsa_jax.estimation.attempts import degenerate
 from fmtsa_jax.estimation.batch import Batch, chunks
@@ -76,26 +77,32 @@ class Fitted(Generic[Family]):
 
     def refit_problem(self, copies: Copies, series: Series | None = None) -> "Refit":
         series = self.series.take(copies.people) if series is None else series
-        return Refit(self.model, series, self.estimates[copies.people], copies.groups)
+        found, groups = self.estimates[copies.people], copies.groups
+        objective = Batch(self.model, series) if groups is None else Concentrated(self.model, series, groups)
+        return Refit(objective, found.values, found.root, found.n_obs)
 
 
 class Refit:
     """Problems that stand at earlier estimates, with their covariance there. A problem is a person or a group."""
 
-    def __init__(self, model: Estimable, series: Series, estimates: Estimates, groups: Ragged | None) -> None:
-        self.objective = Batch(model, series) if groups is None else Concentrated(model, series, groups)
-        self.members = Ragged(np.ones(len(series), int)) if groups is None else groups
-        self.own = own = 0 if groups is None else model.table.personal_count
-        first, coordinates = self.members.starts, self.objective.coordinates
-        point = coordinates.from_reported(estimates.values[first])[:, own:]
-        self.lower = np.broadcast_to(coordinates.lower[:, own:], point.shape)
-        self.point = np.maximum(point, self.lower)
-        root = (coordinates.from_reported.matrix @ estimates.root[first])[:, own:]
+    def __init__(self, objective: Batch | Concentrated, values: AnyArray, root: AnyArray, n_obs: AnyArray) -> None:
+        """The arrays have an entry for each person."""
+        xp, coordinates, own = namespace(values), objective.coordinates, 0
+        self.objective, self.members = objective, Ragged(np.ones(len(values), int))
+        if isinstance(objective, Concentrated):
+            self.members, own = objective.groups, objective.own
+            values, root, n_obs = values[self.members.starts], root[self.members.starts], self.members.total(n_obs)
+        self.own, self.everyone, point = own, np.arange(len(values)), coordinates.from_reported(values)[:, own:]
+        self.lower = xp.broadcast_to(coordinates.lower[:, own:], point.shape)
+        self.point = xp.maximum(point, self.lower)
+        root = (coordinates.from_reported.matrix @ root)[:, own:]
         # A coordinate that was held at its bound has no variance; give it an ordinary one.
         self.bounded = ~root.any(2)
-        held = self.bounded / self.members.total(estimates.n_obs)[:, None]
-        self.cov = root @ root.mT + held[:, None] * np.eye(point.shape[1])
-        self.curvature = np.linalg.inv(self.cov)
+        self.cov = root @ root.mT + (self.bounded / n_obs[:, None])[:, None] * np.eye(point.shape[1])
+        self.curvature = xp.linalg.inv(self.cov)
+
+    def by_person(self, values: Shaped[AnyArray, "problem ..."]) -> Shaped[AnyArray, "person ..."]:
+        return values[self.members.owner()] if isinstance(self.objective, Concentrated) else values
 
     def __len__(self) -> int:
         return len(self.point)

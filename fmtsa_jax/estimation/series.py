@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from fmtsa_jax import threads
 from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.errors import require_shapes
 
@@ -71,6 +72,15 @@ class Ragged:
     def where(self, mask: Bool[AnyArray, " row"]) -> "tuple[Rows, Ragged]":
         rows = np.flatnonzero(mask)
         return rows, Ragged(np.diff(np.searchsorted(rows, self.starts), append=len(rows)))
+
+    def in_front(self, values: Float[AnyArray, "channel row"]) -> Float[AnyArray, "channel group place"]:
+        """Each group's rows, and then zeros."""
+        return np.append(values, np.zeros((len(values), 1)), 1)[:, self.padded_rows()]
+
+    def padded_rows(self) -> Int[np.ndarray, "group place"]:
+        """Filled up with -1."""
+        places = np.arange(self.counts.max())
+        return np.where(places < self.counts[:, None], self.starts[:, None] + places, -1)
 
     def gram(self, values: Float[AnyArray, "channel row"]) -> Float[AnyArray, "group channel channel"]:
         """Sums of products within each group, by matrix products over blocks of rows."""
@@ -149,6 +159,13 @@ class Series:
 
     def occasions_answered(self) -> Int[AnyArray, " person"]:
         return self.people.total(self.any_answered & self.counted)
+
+    def items_answered(self) -> Int[np.ndarray, " person"]:
+        def count(people: slice) -> np.ndarray:
+            own = self.take(np.arange(people.start, people.stop))
+            return own.people.total(own.answered & own.counted).sum(0)
+
+        return np.concatenate(threads.map_groups(count, self.people.counts))
 
     def take(self, people: Int[AnyArray, " chosen"]) -> "Series":
         """Consecutive people's rows are a view."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 
 from fmtsa_jax import engine
 from fmtsa_jax.engine import recursion
-from fmtsa_jax.engine.lanes import diagonal
+from fmtsa_jax.engine.lanes import AnyArray, diagonal, namespace
 from fmtsa_jax.engine.step import measure
 from fmtsa_jax.estimation import device, parallel
 from fmtsa_jax.estimation.batch import chunks
@@ -29,7 +30,10 @@ class Systems:
         self.model, self.units = model, series.units() if units is None else units
         self.series = series.standardised(self.units)
         self._to_internal = model.to_internal(self.units)
-        self.constants = model.constants(self.series, self.units)
+
+    @cached_property
+    def constants(self) -> Float[np.ndarray, "person constant"]:
+        return self.model.constants(self.series, self.units)
 
     def terms(
         self,
@@ -57,11 +61,14 @@ class Systems:
             else moments
         )
 
+    def vectors(self, values: Float[AnyArray, "person parameter"]) -> Float[AnyArray, "person internal"]:
+        """For the dynamics, with a start that can be drawn from."""
+        constants = self.model.constants(self.series, self.units, proper=True)
+        return namespace(values).concatenate([self._to_internal(values), constants], 1)
+
     def simulated(self, values: Float[np.ndarray, "person parameter"], seeds: Seeds) -> Float[np.ndarray, "item row"]:
         """New answers in the cells that are answered now."""
-        constants = self.model.constants(self.series, self.units, proper=True)
-        vectors = np.concatenate([self._to_internal(values), constants], 1)
-        drawn = map_rows(simulated_rows, self.model.dynamics, vectors, self.series, seeds)
+        drawn = map_rows(simulated_rows, self.model.dynamics, self.vectors(values), self.series, seeds)
         return (
             self.series.people.spread(self.units.answer_centre)
             + self.series.people.spread(self.units.answer_scale) * drawn

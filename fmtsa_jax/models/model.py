@@ -80,6 +80,10 @@ class Model(eqx.Module):
     def replicates_in_one_batch(self, people: int) -> bool:
         return False
 
+    def repays_accelerator(self, diary: Diary, replications: int) -> bool:
+        """Whether so many single series like those of the diary would be fitted on an accelerator."""
+        return False
+
     def drawn(self, parameters: Mapping[str, float], design: Diary, generators: Sequence[Any], seed: int) -> Diary:
         """Data sets on an empty design. Each has its own generator."""
         return self.simulate(parameters, design, seed=seed)

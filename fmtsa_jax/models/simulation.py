@@ -37,9 +37,11 @@ def filled(
     compliance: float,
 ) -> Diary:
     """The design with these answers, less the occasions that are skipped."""
-    skipped = draws.Streams(seeds).draw("random", design.grid.lengths) >= compliance
     whole = design.with_numbers(dict(zip(variables, answers, strict=True)), f"Simulated {', '.join(variables)}.")
-    return whole.emptied([*variables, *(one.column for one in moderators if compliance < 1)], skipped)
+    if compliance == 1:
+        return whole
+    skipped = draws.Streams(seeds).draw("random", design.grid.lengths) >= compliance
+    return whole.emptied([*variables, *(one.column for one in moderators)], skipped)
 
 
 def named_values(model: Estimable, parameters: Mapping[str, float]) -> Float[np.ndarray, " row"]:

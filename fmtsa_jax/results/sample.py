@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fmtsa_jax import threads
 from fmtsa_jax.data import Diary, columns, filling
 from fmtsa_jax.data.description import item_notes, people_table
 from fmtsa_jax.data.grid import Grid
@@ -79,10 +80,10 @@ class Sample:
     @classmethod
     def of(cls, diary: Diary, variables: Sequence[str], encoded: Sequence[Encoded]) -> Self:
         grid = diary.grid
-        answers = np.stack([diary.numbers(name) for name in variables])
-        covariates = np.concatenate([answers[:0], *(moderator.values for moderator in encoded)])
+        answers = threads.stacked([diary.numbers(name) for name in variables], len(grid))
+        covariates = threads.stacked([term for moderator in encoded for term in moderator.values], len(grid))
         series = Series(answers, covariates, grid.begins, np.ones(len(grid), bool), Ragged(grid.lengths))
-        known = np.array([moderator.known for moderator in encoded], bool).reshape(-1, len(grid))
+        known = threads.stacked([moderator.known for moderator in encoded], len(grid), bool)
         filled = [_fill_note(moderator, series.any_answered) for moderator in encoded if not moderator.known.all()]
         notes = [*diary.notes, *filled]
         notes += [

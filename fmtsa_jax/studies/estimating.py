@@ -34,6 +34,9 @@ class Found(NamedTuple):
     status: Int[np.ndarray, " replication"]
     message: str = ""
 
+    def part(self, first: int, size: int) -> "Found":
+        return self._replace(numbers=self.numbers[:, first : first + size], status=self.status[first : first + size])
+
 
 @runtime_checkable
 class SharesBatches(Protocol):

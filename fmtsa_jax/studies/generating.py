@@ -1,7 +1,8 @@
 """Draws a tile of replications from any family of model, and names its true values."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,26 @@ class Cell(NamedTuple):
     seed: int
 
 
+class _Generators(Sequence[np.random.Generator]):
+    """One for each replication. Making it takes longer than a GPU's fit, so that waits until a design needs it."""
+
+    def __init__(self, seed: int, numbers: range) -> None:
+        self._seed, self._numbers = seed, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._made[index]
+
+    @cached_property
+    def _made(self) -> list[np.random.Generator]:
+        return [np.random.default_rng([self._seed, number]) for number in self._numbers]
+
+
 def draw(model: Model, cell: Cell, first: int, count: int) -> Diary:
     """A replication's data depend on its number alone. Its people follow those of the one before."""
-    design, generators = cell.design, [np.random.default_rng([cell.seed, own]) for own in range(first, first + count)]
+    design, generators = cell.design, _Generators(cell.seed, range(first, first + count))
     diary = model.drawn(cell.parameters, design.diary(first, generators), generators, cell.seed)
     steady = [name for name, process in design.moderators.items() if process.get("per") == "person"]
     skipped = design.skipped(generators)

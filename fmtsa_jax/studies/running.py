@@ -3,13 +3,13 @@
 import itertools
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmtsa_jax.estimation import parallel
+from fmtsa_jax.estimation import device, parallel
 from fmtsa_jax.models.model import Model
 from fmtsa_jax.studies import estimating, generating
 
@@ -22,7 +22,11 @@ class WorkersLost(Exception):
 
 
 class Tile(NamedTuple):
-    """Some replications of one condition, with all that is needed to run them anywhere."""
+    """Some replications of one condition, with all that is needed to run them anywhere.
+
+    Attributes:
+        batch: On an accelerator, this many replications are drawn and fitted at once; 0 on a CPU.
+    """
 
     model: Model
     estimators: Sequence[estimating.Estimator]
@@ -33,6 +37,7 @@ class Tile(NamedTuple):
     condition: int
     first: int
     size: int
+    batch: int = 0
 
 
 # Tiles of one size of design, which are fitted together.
@@ -43,11 +48,15 @@ Finished = tuple[Tile, list[estimating.Found]]
 def bundled(tiles: Sequence[Tile], room: Callable[[Tile], int]) -> list[Bundle]:
     """A small tile's time goes to the solver's steps, which tiles can share. `room` is for so many replications."""
     bundles: list[list[Tile]] = []
-    latest: dict[tuple[int, int], list[Tile]] = {}
+    latest: dict[Hashable, list[Tile]] = {}
     for tile in tiles:
-        size = tile.cell.design.people, tile.cell.design.length
-        shared = all(isinstance(one, estimating.SharesBatches) for one in tile.estimators)
-        if shared and size in latest and tile.size + sum(one.size for one in latest[size]) <= room(tile):
+        size = tile.condition if tile.batch else (tile.cell.design.people, tile.cell.design.length)
+        shared = tile.batch or all(isinstance(one, estimating.SharesBatches) for one in tile.estimators)
+        if (
+            shared
+            and size in latest
+            and tile.size + sum(one.size for one in latest[size]) <= (tile.batch or room(tile))
+        ):
             latest[size].append(tile)
         else:
             latest[size] = [tile]
@@ -58,6 +67,11 @@ def bundled(tiles: Sequence[Tile], room: Callable[[Tile], int]) -> list[Bundle]:
 def run_bundle(tiles: Bundle) -> list[list[estimating.Found]]:
     """For each tile, what each estimator found."""
     first, truths = tiles[0], [tile.truth for tile in tiles]
+    if first.batch:
+        # A bundle that is not full draws further replications, so that all share one compilation.
+        with device.large_job():
+            (whole,) = run_bundle([first._replace(size=first.batch, batch=0)])
+        return [[one.part(tile.first - first.first, tile.size) for one in whole] for tile in tiles]
     with np.errstate(all="ignore"):
         diaries = [generating.draw(tile.model, tile.cell, tile.first, tile.size) for tile in tiles]
         found = [

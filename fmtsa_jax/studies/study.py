@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import columns
+from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice, require_count, require_path, warn
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.progress import show_progress
@@ -29,6 +30,7 @@ from fmtsa_jax.studies.running import Tile, WorkersLost, bundled, run_bundles
 MOST_CONDITIONS, MOST_ESTIMATES = 100_000, 200_000_000
 # Replications in a tile depend on the study alone, never on the machine, so that every split gives the same numbers.
 _PANEL_ROWS, _SERIES_ROWS, _MOST_IN_BATCH, _ONE_BY_ONE = 2**19, 2**17, 500, 10
+_ACCELERATED_ROWS = 2**21
 _DESIGN_FIELDS = {field.name for field in fields(Design)} - {"moderators"}
 
 
@@ -91,7 +93,7 @@ class Study:
             raise InputError(f"client= takes a Dask Client, not a {type(client).__name__}.")
         out = None if out is None else require_path("out", out)
         conditions, estimators = self._conditions(), dict(self.estimators or {})
-        tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()))
+        tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()), client is None)
         calibrated = self.ci == "calibrated" and any(isinstance(one, SeriesModel) for one in estimators.values())
         if out is not None and (begun := self._in_format_1()) and Folder.holds(Path(out), 1, begun._identity(tiles)):
             warn(f"{out} was begun with ci='wald' and fill='expected', which this run keeps.")
@@ -175,22 +177,28 @@ class Study:
             parameters |= {name: value for name, value in condition.items() if name not in _DESIGN_FIELDS}
         return generating.Cell(design, parameters, int(fingerprint((self.seed, condition))[:15], 16))
 
-    def _tiles(self, cells: Sequence[generating.Cell], estimators: list[estimating.Estimator]) -> list[Tile]:
+    def _tiles(
+        self, cells: Sequence[generating.Cell], estimators: list[estimating.Estimator], local: bool = False
+    ) -> list[Tile]:
         """Draws a little of every condition first, so that a mistake in the last one does not cost the run."""
         tiles: list[Tile] = []
+        alike = Counter(cell.design.length for cell in cells)
         for number, cell in enumerate(cells):
             design = cell.design
             trial = cell._replace(design=replace(design, people=min(design.people, 30), compliance=1, dropout=0))
-            truth = generating.truth(
-                self.model, cell, generating.draw(self.model, trial, 0, -(-30 // design.people)), self.targets
-            )
+            drawn = generating.draw(self.model, trial, 0, -(-30 // design.people))
+            truth = generating.truth(self.model, cell, drawn, self.targets)
             require_count(
                 "estimates to keep", len(cells) * self.replications * len(truth) * len(estimators), 1, MOST_ESTIMATES
             )
             count = -(-self.replications // self._room(design, estimators))
             firsts = (np.arange(count + 1) * self.replications // count).tolist()
+            accelerated = (
+                local and design.people == 1 and _repays(estimators, drawn, self.replications * alike[design.length])
+            )
+            batch = _batch(design, count, -(-self.replications // count)) if accelerated else 0
             tiles += [
-                Tile(self.model, estimators, cell, truth, self.level, self.ci, number, first, end - first)
+                Tile(self.model, estimators, cell, truth, self.level, self.ci, number, first, end - first, batch)
                 for first, end in itertools.pairwise(firsts)
             ]
         return tiles
@@ -200,6 +208,18 @@ class Study:
         rows = _PANEL_ROWS if self.model.is_panel else _SERIES_ROWS
         batched = all(isinstance(one, Model) and one.replicates_in_one_batch(design.people) for one in estimators)
         return int(np.clip(rows // (design.people * design.length), 1, _MOST_IN_BATCH if batched else _ONE_BY_ONE))
+
+
+def _repays(estimators: Sequence[estimating.Estimator], diary: Diary, replications: int) -> bool:
+    return all(isinstance(one, Model) and one.repays_accelerator(diary, replications) for one in estimators)
+
+
+def _batch(design: Design, tiles: int, size: int) -> int:
+    """Room for whole tiles of this size, in the fewest equal batches; 0 if a call's round trip would outweigh them."""
+    if tiles * size * design.length < _ACCELERATED_ROWS // 32:
+        return 0
+    most = max(1, _ACCELERATED_ROWS // (size * design.length))
+    return size * -(-tiles // -(-tiles // most))
 
 
 def _concatenated(parts: Sequence[estimating.Found]) -> estimating.Found:

@@ -1,11 +1,12 @@
 """Scores and information summed over blocks of consecutive answers, and how long the blocks must be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.engine.linearisation import covariance_rows
 from fmtsa_jax.estimation.calibration.design import Design, Regression
 from fmtsa_jax.estimation.series import Ragged
@@ -25,29 +26,53 @@ class Blocks(NamedTuple):
     Each block holds some of the finest blocks there can be. `edges` gives the first of each, and last their number.
     """
 
-    score: Float[np.ndarray, "problem block free"]
-    information: Float[np.ndarray, "problem block free free"]
+    score: Float[AnyArray, "problem block free"]
+    information: Float[AnyArray, "problem block free free"]
     edges: Int[np.ndarray, " _edge"]
 
-    def merged(self, counts: Int[np.ndarray, " problem"]) -> "Iterator[tuple[np.ndarray, Blocks]]":
-        """The problems that want equally many blocks, with their neighbouring blocks merged into those."""
-        now = self.score.shape[1]
-        for count in np.unique(counts):
-            problems = np.flatnonzero(counts == count)
-            parts = [part if len(problems) == len(counts) else part[problems] for part in self[:2]]
-            if count < now:
-                member = (self.edges[:-1] * count // self.edges[-1] == np.arange(count)[:, None]).astype(float)
-                sums = (member @ part.reshape(len(problems), now, -1) for part in parts)
-                parts = [one.reshape(-1, count, *part.shape[2:]) for one, part in zip(sums, parts, strict=True)]
-            own = Blocks(parts[0], parts[1], edges_for(np.array([count]), self.edges[-1]))
-            yield problems, own
+    def map_merged(
+        self, function: Callable[..., AnyArray], counts: Int[AnyArray, " problem"], *arrays: AnyArray
+    ) -> Float[AnyArray, "problem ..."]:
+        """Merges neighbouring blocks into each problem's count, and applies `function` to them and the `arrays`.
 
-    def times(self, vector: Float[np.ndarray, "problem free"]) -> Float[np.ndarray, "problem block free"]:
+        The host takes problems with equal counts together. Under `jit`, empty blocks fill up the smaller counts.
+        """
+        if namespace(counts) is not np:
+            return function(self._merged(counts, self.score.shape[1]), *arrays)
+        order, (sizes, repeats) = np.argsort(counts, kind="stable"), np.unique(counts, return_counts=True)
+        parts = []
+        for size, problems in zip(sizes.tolist(), np.split(order, repeats.cumsum()), strict=False):
+            own = slice(None) if len(sizes) == 1 else problems
+            chosen = Blocks(self.score[own], self.information[own], self.edges)
+            parts.append(function(chosen._merged(counts[own], size), *(array[own] for array in arrays)))
+        return np.concatenate(parts)[np.argsort(order)]
+
+    def _merged(self, counts: Int[AnyArray, " problem"], size: int) -> "Merged":
+        now, parts = self.score.shape[1], self[:2]
+        if size < now or namespace(counts) is not np:
+            member = 1.0 * (self.edges[:-1] * counts[:, None, None] // self.edges[-1] == np.arange(size)[:, None])
+            sums = (member @ part.reshape(len(counts), now, -1) for part in parts)
+            parts = tuple(one.reshape(-1, size, *part.shape[2:]) for one, part in zip(sums, parts, strict=True))
+        return Merged(*parts, counts)
+
+
+class Merged(NamedTuple):
+    """The blocks that a test counts as independent. Those after a problem's `count` are empty."""
+
+    score: Float[AnyArray, "problem block free"]
+    information: Float[AnyArray, "problem block free free"]
+    count: Int[AnyArray, " problem"]  # type: ignore[assignment]
+
+    @property
+    def possible_counts(self) -> list[int]:
+        return [self.score.shape[1]] if namespace(self.count) is np else _COUNTS.tolist()
+
+    def times(self, vector: Float[AnyArray, "problem free"]) -> Float[AnyArray, "problem block free"]:
         """Each block's information times one vector."""
         stacked = self.information.reshape(len(vector), -1, vector.shape[1])
         return (stacked @ vector[..., None]).reshape(self.score.shape)
 
-    def unabsorbed(self, scores: np.ndarray, inverse: np.ndarray, power: float) -> np.ndarray:
+    def unabsorbed(self, scores: AnyArray, inverse: AnyArray, power: float) -> AnyArray:
         """Restores what the estimates have absorbed of each block's own score.
 
         It is (1 - leverage) ** -power times the score: 1/2 is Bell and McCaffrey's CR2, and 1 the jackknife. Four
@@ -55,7 +80,7 @@ class Blocks(NamedTuple):
         """
         total = term = scores
         for order in range(3):
-            term = (power + order) / (order + 1) * np.einsum("pbij,pbj->pbi", self.information, term @ inverse)
+            term = (power + order) / (order + 1) * (self.information @ (term @ inverse)[..., None])[..., 0]
             total = total + term
         return total
 
@@ -68,9 +93,26 @@ class Sums(NamedTuple):
     """
 
     blocks: Blocks
-    reml_score: Float[np.ndarray, "problem free"]
-    extra: Float[np.ndarray, "problem column"]
+    reml_score: Float[AnyArray, "problem free"]
+    extra: Float[AnyArray, "problem column"]
     personal: Float[np.ndarray, "person own block"] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        products: Float[AnyArray, "problem block column column"],
+        reml_score: AnyArray,
+        edges: Int[np.ndarray, " _edge"],
+        basis: AnyArray | None = None,
+    ) -> "Sums":
+        """From the sums of products of a regression's columns, and a `basis` that combines those of its design."""
+        xp, score, information = namespace(products), products[..., -1, 1:-1], products[..., 1:-1, 1:-1]
+        with_design = (extra := products[:, :, 0].sum(1))[:, 1:-1]
+        if basis is not None:
+            score, information = score @ basis, basis.mT[:, None] @ information @ basis[:, None]
+            reml_score, with_design = ((one[:, None] @ basis)[:, 0] for one in (reml_score, with_design))
+        blocks = Blocks(*(np.ascontiguousarray(one) if xp is np else one for one in (score, information)), edges)
+        return cls(blocks, reml_score, xp.concatenate([extra[:, -1:], with_design, extra[:, :1]], 1))
 
 
 def edges_for(counts: Int[np.ndarray, "..."], finest: int = MOST_BLOCKS) -> Int[np.ndarray, " edge"]:
@@ -110,44 +152,43 @@ def block_sums(
         # Blocks that follow each other need no copy.
         total[slice(blocks[0], blocks[-1] + 1) if np.ptp(blocks) < len(blocks) else blocks] += products
         reml_score[owners] += lost
-    total = total.reshape(len(people), count, size + 2, size + 2)
-    score, information, extra = total[..., -1, 1:-1], total[..., 1:-1, 1:-1], total[:, :, 0].sum(1)
-    with_design = extra[:, 1:-1]
-    if basis is not None:
-        score, information = score @ basis, basis.mT[:, None] @ information @ basis[:, None]
-        reml_score, with_design = ((one[:, None] @ basis)[:, 0] for one in (reml_score, with_design))
-    found = Blocks(np.ascontiguousarray(score), np.ascontiguousarray(information), edges)
-    return Sums(found, reml_score, np.c_[extra[:, -1], with_design, extra[:, 0]])
+    return Sums.of(total.reshape(len(people), count, size + 2, size + 2), reml_score, edges, basis)
 
 
-def block_counts(memory: Float[np.ndarray, "... person"], answers: Int[np.ndarray, " person"]) -> np.ndarray:
+def block_counts(memory: Float[AnyArray, "... person"], answers: Int[AnyArray, " person"]) -> AnyArray:
     """Scores are dependent only for as long as the moderator, or the answers, remember. Blocks outlast that."""
-    wanted = answers / memory / _MEMORIES_PER_BLOCK
-    return _COUNTS[np.maximum(np.searchsorted(_COUNTS, 1.2 * wanted, side="right") - 1, 0)]
+    xp, wanted = namespace(memory), answers / memory / _MEMORIES_PER_BLOCK
+    return xp.where(1.2 * wanted[..., None] < _COUNTS, _COUNTS[0], _COUNTS).max(-1)
 
 
-def memories(values: Float[np.ndarray, "column answer"], people: Ragged) -> Float[np.ndarray, "column person"]:
+def memories(values: Float[AnyArray, "column answer"], people: Ragged) -> Float[AnyArray, "column person"]:
     """1 plus twice the sum of the autocorrelations over successive answers, until they have died away."""
-    centred = np.nan_to_num(values - people.spread(people.moments(values)[0]))
-    padded = np.append(centred, np.zeros((len(values), 1)), 1)[:, _padded(people.counts)]
+    xp = namespace(values)
+    if not len(values):
+        return xp.ones((0, len(people.counts)))
+    padded = people.in_front(xp.nan_to_num(values - people.spread(people.moments(values)[0])))
     length = 2 ** (2 * padded.shape[2] - 1).bit_length()
-    products = np.fft.irfft(abs(np.fft.rfft(padded, length)) ** 2)[..., : padded.shape[2]]
+    products = xp.fft.irfft(abs(xp.fft.rfft(padded, length)) ** 2)[..., : padded.shape[2]]
     correlations = products[..., 1:] / products[..., :1]
-    return 1 + 2 * np.where(np.logical_and.accumulate(correlations > _FORGOTTEN, axis=2), correlations, 0).sum(2)
+    forgotten = xp.where(correlations > _FORGOTTEN, length, np.arange(correlations.shape[2])).min(2, initial=length)
+    return 1 + 2 * xp.where(np.arange(correlations.shape[2]) < forgotten[..., None], correlations, 0).sum(2)
 
 
-def inverse(information: np.ndarray, held: Bool[np.ndarray, "... free"]) -> Float[np.ndarray, "problem free free"]:
+def inverse(information: AnyArray, held: Bool[AnyArray, "... free"]) -> Float[AnyArray, "problem free free"]:
     """Of the coordinates that are not held, with zeros for the others."""
-    cut, unit = held[..., None, :] | held[..., None], np.eye(held.shape[-1])
-    usable = np.isfinite(information).all((1, 2))[:, None, None]
-    ridged = np.where(cut | ~usable, unit, information * (1 + 1e-12 * unit) + 1e-9 * unit)
-    return np.where(cut, 0, np.where(usable, np.linalg.inv(ridged), np.nan))
+    xp, cut, unit = namespace(information), held[..., None, :] | held[..., None], np.eye(held.shape[-1])
+    usable = xp.isfinite(information).all((1, 2))[:, None, None]
+    ridged = xp.where(cut | ~usable, unit, information * (1 + 1e-12 * unit) + 1e-9 * unit)
+    return xp.where(cut, 0, xp.where(usable, xp.linalg.inv(ridged), np.nan))
 
 
-def _padded(counts: Int[np.ndarray, " group"]) -> Int[np.ndarray, "group place"]:
-    """The indices of consecutive groups, filled up with -1."""
-    places = np.arange(counts.max())
-    return np.where(places < counts[:, None], (counts.cumsum() - counts)[:, None] + places, -1)
+def lost_moments(
+    means: Float[AnyArray, "person slot item free"], cov: Float[AnyArray, "person free free"]
+) -> Float[AnyArray, "person slot moment"]:
+    """An occasion's whitened errors have covariance 1 minus that of their fitted means."""
+    left, right, weights = covariance_rows(means.shape[2])
+    leverage = (means.reshape(len(cov), -1, cov.shape[1]) @ cov).reshape(means.shape) @ means.mT
+    return leverage[..., left, right] * weights
 
 
 def _products(
@@ -155,7 +196,7 @@ def _products(
 ) -> Float[np.ndarray, "block column column"]:
     size = rows.shape[2]
     if counts.mean() * rows[0].size < _LARGE_BLOCK:
-        stacked = rows[_padded(counts)].reshape(len(counts), -1, size)
+        stacked = rows[Ragged(counts).padded_rows()].reshape(len(counts), -1, size)
         return stacked.mT @ stacked
     products = np.empty((len(counts), size, size))
     for product, own in zip(products, np.split(rows, counts.cumsum()), strict=False):
@@ -164,12 +205,9 @@ def _products(
 
 
 def _reml_score(part: Regression, counts: Int[np.ndarray, " person"], cov: np.ndarray) -> np.ndarray:
-    """An occasion's whitened errors have covariance 1 minus that of their fitted means."""
-    moments, size, slots = part.rows.shape[1], cov.shape[1], _padded(counts)
+    moments, size, slots = part.rows.shape[1], cov.shape[1], Ragged(counts).padded_rows()
     items = moments if part.apart else round((np.sqrt(9 + 8 * moments) - 3) / 2)
-    means, (left, right, weights) = part.rows[slots, :items, 1:-1], covariance_rows(items)
-    leverage = (means.reshape(len(counts), -1, size) @ cov).reshape(means.shape) @ means.mT
-    lost, found = (leverage[..., left, right] * weights)[slots >= 0], np.zeros((counts.sum(), size + 2))
+    lost, found = lost_moments(part.rows[slots, :items, 1:-1], cov)[slots >= 0], np.zeros((counts.sum(), size + 2))
     for own, rows in part.apart or [(np.arange(len(lost)), part.rows[:, items:])]:
         found[own, -rows.shape[2] :] = (lost[own, None] @ rows[: len(own)])[:, 0]
     return Ragged(counts).total(found[:, 1:-1].T).T

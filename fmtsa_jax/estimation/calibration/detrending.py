@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.series import Rows, Series
 
 _TREND_DEGREE = 2
 # With up to seven beeps a day, this fits any daily cycle. Shorter series get one degree per so many answers.
@@ -21,6 +21,9 @@ class Clock(NamedTuple):
     elapsed: Float[np.ndarray, " row"]
     time_of_day: Float[np.ndarray, " row"]
     are_time: Bool[np.ndarray, " term"]
+
+    def at(self, rows: Rows) -> "Clock":
+        return Clock(self.elapsed[rows], self.time_of_day[rows], self.are_time)
 
 
 def detrended(series: Series, clock: Clock) -> tuple[Series, Bool[np.ndarray, "term person"]]:

@@ -3,12 +3,15 @@
 Scores at the full fit miss the outliers that it has absorbed, so a test takes them where its hypothesis is true.
 """
 
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmtsa_jax.engine.arrays import assigned
+from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.engine.segments import position_in_run
+from fmtsa_jax.engine.tiles import Dynamics
 from fmtsa_jax.estimation import parallel, solver
 from fmtsa_jax.estimation.batch import Batch, most_rows
 from fmtsa_jax.estimation.calibration.autoregression import FEWEST_PARAMETERS, ExactDesign
@@ -23,11 +26,11 @@ from fmtsa_jax.estimation.calibration.blocks import (
 )
 from fmtsa_jax.estimation.calibration.design import Design, DifferencedDesign
 from fmtsa_jax.estimation.concentrated import Concentrated
-from fmtsa_jax.estimation.descent import descend, take
+from fmtsa_jax.estimation.descent import Evaluate, descend, take
 from fmtsa_jax.estimation.model import StateSpace
 from fmtsa_jax.estimation.parameters import Constraints
 from fmtsa_jax.estimation.refitting import Refit
-from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.estimation.solver import State
 
 # What a chunk of people keeps, in units of a fit's matrices.
@@ -42,6 +45,17 @@ _PERSONAL_BLOCKS = 10
 _MOST_OVERLAP = 0.3
 
 
+class Driving(Protocol):
+    """Searches and sums for one batch, on the host or under `jit`. `rows` and `people` are those of its answers."""
+
+    rows: Any
+    people: Ragged
+
+    def descend(self, objective: Evaluate, state: State, most_steps: int) -> State: ...
+
+    def sums(self, vectors: AnyArray, directions: AnyArray, people: AnyArray, edges: Any, cov: Any = None) -> Sums: ...
+
+
 class RestrictedFits:
     """A finished fit, in coordinates of which the `pivots` are zero exactly where the constraints hold.
 
@@ -51,21 +65,23 @@ class RestrictedFits:
             exceeds that of independent blocks by about this factor.
     """
 
-    def __init__(self, refit: Refit, constraints: Constraints) -> None:
+    def __init__(self, refit: Refit, constraints: Constraints, driving: Driving | None = None) -> None:
         self.refit, self.pivots, objective = refit, constraints.pivots - refit.own, refit.objective
-        self.model = cast(StateSpace, objective.model)
-        reported = objective.coordinates.reported
+        self.model, xp = cast(StateSpace, objective.model), namespace(refit.point)
+        reported, pivots = objective.coordinates.reported, np.s_[:, self.pivots]
         gradients = constraints.matrix @ reported.matrix[..., refit.own :]
-        sizes = np.linalg.norm(gradients, axis=2)
-        forward, self._shift = np.zeros_like(refit.cov) + np.eye(refit.point.shape[1]), np.zeros_like(refit.point)
-        forward[:, self.pivots] = gradients / sizes[..., None]
-        self._shift[:, self.pivots] = (reported.offset @ constraints.matrix.T - constraints.target) / sizes
-        self.axes, self.cov = np.linalg.inv(forward), forward @ refit.cov @ forward.mT
+        sizes = xp.linalg.norm(gradients, axis=2)
+        forward = assigned(
+            xp.zeros_like(refit.cov) + np.eye(refit.point.shape[1]), pivots, gradients / sizes[..., None]
+        )
+        shift = (reported.offset @ constraints.matrix.T - constraints.target) / sizes
+        self._shift = assigned(xp.zeros_like(refit.point), pivots, shift)
+        self.axes, self.cov = xp.linalg.inv(forward), forward @ refit.cov @ forward.mT
         self.point = (forward @ refit.point[..., None])[..., 0] + self._shift
         self.is_pivot = np.isin(np.arange(self.point.shape[1]), self.pivots)
 
         self._batches = objective.batches if isinstance(objective, Concentrated) else [objective]
-        self._designs = [_Designs(self.model, batch.series) for batch in self._batches]
+        self._designs = [driving or _OnHost(self.model, batch.series) for batch in self._batches]
         if isinstance(objective, Concentrated):
             self.base_counts = np.minimum(objective.groups.counts, _MOST_CLUSTERS)
             self.counts = np.tile(self.base_counts, (len(self.model.terms), 1))
@@ -75,11 +91,11 @@ class RestrictedFits:
             theirs = memories(series.covariates[:, rows], people)
             own = memories(series.answers[:, rows], people).mean(0)
             self.counts = block_counts(theirs, people.counts)
-            self.base_counts = np.minimum(
+            self.base_counts = xp.minimum(
                 block_counts(own, people.counts), self.counts.min(0, initial=MOST_BASE_BLOCKS)
             )
-            lost = (np.minimum(theirs, own) - 1) * self.counts / people.counts / 2
-            self.overlap = 1 + np.minimum(lost, _MOST_OVERLAP)
+            lost = (xp.minimum(theirs, own) - 1) * self.counts / people.counts / 2
+            self.overlap = 1 + xp.minimum(lost, _MOST_OVERLAP)
 
     def original(self, points: Float[np.ndarray, "problem point free"], problems: np.ndarray) -> np.ndarray:
         return (points - self._shift[problems, None]) @ self.axes[problems].mT
@@ -93,16 +109,20 @@ class RestrictedFits:
             value, gradient = self.refit.objective(self.original(points, rows), rows)
             return value, gradient @ self.axes[rows]
 
-        axes, lower = self.axes[problems], np.where(self.is_pivot, -np.inf, self.refit.lower[problems])
+        axes, lower = (
+            self.axes[problems],
+            namespace(self.point).where(self.is_pivot, -np.inf, self.refit.lower[problems]),
+        )
         curvature = axes.mT @ self.refit.curvature[problems] @ axes
         state = solver.init(problems, self.point[problems] * ~zeros, curvature, lower, zeros, close)
-        return descend(objective, state, _MOST_STEPS)
+        return self._designs[0].descend(objective, state, _MOST_STEPS)
 
     def sums(self, points: Float[np.ndarray, "problem free"], problems: np.ndarray, reml_score: bool = False) -> Sums:
         original, objective = self.original(points[:, None], problems)[:, 0], self.refit.objective
         if isinstance(objective, Concentrated):
             return self._over_people(objective, original[0])
-        edges, cov = edges_for(np.append(self.counts, self.base_counts)), self.cov[problems] if reml_score else None
+        edges = edges_for(np.append(self.counts, self.base_counts)) if namespace(points) is np else None
+        cov = self.cov[problems] if reml_score else None
         return self._designs[0].sums(*_along(objective, original, self.axes[problems], problems), problems, edges, cov)
 
     def _over_people(self, joint: Concentrated, shared: np.ndarray) -> Sums:
@@ -140,23 +160,28 @@ class RestrictedFits:
         return Sums(blocks, np.zeros((1, size - own)), extra, personal)
 
 
-def _along(batch: Batch, points: np.ndarray, axes: np.ndarray, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def extra_regressor(dynamics: Dynamics, series: Series) -> Float[AnyArray, "item row"]:
+    """Each item's answer one lag beyond the model's, which measurement error makes useful."""
+    xp, lag = namespace(series.answers), 1 + (dynamics.memory or 0)
+    centred = xp.nan_to_num(series.answers - series.people.spread(series.people.moments(series.answers)[0]))
+    return xp.roll(centred, lag, 1) * (position_in_run(series.begins) >= lag)
+
+
+def _along(batch: Batch, points: AnyArray, axes: AnyArray, people: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The likelihood's vectors at the points, and their derivatives along the axes."""
-    internal, constants = batch.coordinates.internal.of(people), batch.constants[people]
-    directions = np.broadcast_to(axes.mT @ internal.matrix.mT, (len(people), axes.shape[-1], internal.matrix.shape[1]))
-    return np.c_[internal(points), constants], np.pad(directions, [(0, 0), (0, 0), (0, constants.shape[1])])
+    xp, internal, constants = namespace(points), batch.coordinates.internal.of(people), batch.constants[people]
+    directions = xp.broadcast_to(axes.mT @ internal.matrix.mT, (len(people), axes.shape[-1], internal.matrix.shape[1]))
+    vectors = xp.concatenate([internal(points), constants], 1)
+    return vectors, xp.pad(directions, [(0, 0), (0, 0), (0, constants.shape[1])])
 
 
-class _Designs:
-    """Each person's sums come from the design that is the quicker for them.
+class _OnHost:
+    """Each person's sums come from the design that is the quicker for them."""
 
-    The extra regressor is each item's answer one lag beyond the model's, which measurement error makes useful.
-    """
+    descend = staticmethod(descend)
 
     def __init__(self, model: StateSpace, series: Series) -> None:
-        dynamics, lag = model.dynamics, 1 + (model.dynamics.memory or 0)
-        centred = np.nan_to_num(series.answers - series.people.spread(series.people.moments(series.answers)[0]))
-        extra = np.roll(centred, lag, 1) * (position_in_run(series.begins) >= lag)
+        dynamics, extra = model.dynamics, extra_regressor(model.dynamics, series)
         self._designs: dict[bool, Design] = {}
         self._exact = np.zeros(len(series), bool)
         if len(model.table.leaders) >= FEWEST_PARAMETERS and (plain := dynamics.autoregression):

@@ -1,14 +1,15 @@
 """Tests of the moderators' effects, singly and in sets, and of any constraints."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special
 
+from fmtsa_jax.engine.arrays import assigned, special
+from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.estimation.calibration import flips
-from fmtsa_jax.estimation.calibration.blocks import Blocks
+from fmtsa_jax.estimation.calibration.blocks import Blocks, Merged
 from fmtsa_jax.estimation.calibration.restricted import RestrictedFits
 from fmtsa_jax.estimation.model import STAGES, StateSpace
 
@@ -34,19 +35,26 @@ class _Set(NamedTuple):
     @classmethod
     def of(cls, restricted: RestrictedFits, rows: np.ndarray) -> "_Set":
         model = restricted.model
-        terms, blocks = [term_of(model, row) for row in rows], {model.slopes[row].block for row in rows}
+        terms, blocks = np.array([term_of(model, row) for row in rows]), {model.slopes[row].block for row in rows}
         coordinates = model.table.source[rows] - restricted.refit.own
         stages = {STAGES.get(block, 1) for block in blocks}
         overlap = restricted.overlap[terms].max(0) ** (0 in stages)
         return cls(coordinates, stages, restricted.counts[terms].min(0), overlap, blocks == {"intercept"})
 
-    def jointly(self, blocks: Blocks, problems: np.ndarray, point: np.ndarray, held: np.ndarray) -> np.ndarray:
-        statistic, p = flips.joint(blocks, point[problems], self.coordinates, held[problems])
-        return np.stack([statistic, flips.two_sided(special.ndtri(p / 2) / np.sqrt(self.overlap[problems]))])
+    def tested(self, blocks: Blocks, point: AnyArray, held: AnyArray, jointly: bool, singly: bool) -> AnyArray:
+        """Each problem's joint statistic and its p-value, and then each coordinate's own deviate, as wanted."""
+        xp, gradients = namespace(point), np.eye(point.shape[1])[:, self.coordinates]
 
-    def singly(self, blocks: Blocks, problems: np.ndarray, point: np.ndarray, held: np.ndarray) -> np.ndarray:
-        values, gradients = point[problems][:, self.coordinates], np.eye(point.shape[1])[:, self.coordinates]
-        return flips.single(blocks, values, gradients, held[problems]) / np.sqrt(self.overlap[problems, None])
+        def tests(own: Merged, point: AnyArray, held: AnyArray, widening: AnyArray) -> AnyArray:
+            columns = []
+            if jointly:
+                statistic, p = flips.joint(own, point, self.coordinates, held)
+                columns.append(xp.stack([statistic, flips.two_sided(special(p).ndtri(p / 2) / widening)], 1))
+            if singly:
+                columns.append(flips.single(own, point[:, self.coordinates], gradients, held) / widening[:, None])
+            return xp.concatenate(columns, 1)
+
+        return blocks.map_merged(tests, self.counts, point, held, xp.sqrt(self.overlap))
 
 
 def free_slopes(model: StateSpace) -> Int[np.ndarray, " slope"]:
@@ -63,29 +71,26 @@ def staged(restricted: RestrictedFits, sets: Sequence[np.ndarray], absent: Bool[
 
     Where a stage's effects are evident, they are fitted before the next is tested. `absent` slopes stay at zero.
     """
-    everyone, described = np.arange(len(absent)), [_Set.of(restricted, rows) for rows in sets]
-    deviates, joint = np.full(absent.shape, np.nan), np.full((2, len(absent), len(sets)), np.nan)
-    zeros, stale, point = absent | _of(described, absent.shape[1]), everyone, restricted.point.copy()
-    held, blocks = absent | restricted.refit.bounded, None
+    xp, described = namespace(restricted.point), [_Set.of(restricted, rows) for rows in sets]
+    deviates, joint = xp.full(absent.shape, np.nan), xp.full((len(absent), len(sets), 2), np.nan)
+    zeros, held = absent | _of(described, absent.shape[1]), absent | restricted.refit.bounded
+    before: Any = None
     for stage in sorted({min(one.stages) for one in described}):
-        if len(stale):
+        if before is None or xp is not np or len(stale := np.flatnonzero((zeros != before).any(1))) == len(zeros):
+            point, blocks = _restricted_scores(restricted, zeros, restricted.refit.everyone)
+        elif len(stale):
             point[stale], renewed = _restricted_scores(restricted, zeros[stale], stale)
-            if blocks is None or len(stale) == len(everyone):
-                blocks = renewed
-            else:
-                blocks.score[stale], blocks.information[stale] = renewed[:2]
-        assert blocks is not None
+            blocks.score[stale], blocks.information[stale] = renewed[:2]
         before = zeros.copy()
         for number, one in enumerate(described):
-            for problems, own in blocks.merged(one.counts) if min(one.stages) == stage else ():
-                found = joint[:, problems, number] = one.jointly(own, problems, point, held)
+            if min(one.stages) == stage:
+                found = one.tested(blocks, point, held, jointly=True, singly=len(one.stages) == 1)
+                joint = assigned(joint, np.s_[:, number], found[:, :2])
                 if len(one.stages) == 1:
-                    cells = np.ix_(problems, one.coordinates)
-                    deviates[cells] = one.singly(own, problems, point, held)
-                    zeros[cells] &= absent[cells] | ((found[1] >= _EVIDENT) & (not one.always_fitted))[:, None]
-        stale = np.flatnonzero((zeros != before).any(1))
-    owner = restricted.refit.members.owner()
-    return Tests(_by_row(restricted, deviates), *joint[:, owner])
+                    cells, doubtful = np.s_[:, one.coordinates], (found[:, 1:2] >= _EVIDENT) & (not one.always_fitted)
+                    deviates = assigned(deviates, cells, found[:, 2:])
+                    zeros = assigned(zeros, cells, zeros[cells] & (absent[cells] | doubtful))
+    return Tests(_by_row(restricted, deviates), *restricted.refit.by_person(joint).transpose(2, 0, 1))
 
 
 def at_once(
@@ -95,19 +100,18 @@ def at_once(
     everyone, described = np.arange(len(absent)), [_Set.of(restricted, own) for own in sets]
     zeros = absent | _of([one for one in described if 0 not in one.stages], absent.shape[1])
     point, blocks = _restricted_scores(restricted, zeros, everyone)
-    deviates, held = np.full(absent.shape, np.nan), absent | restricted.refit.bounded
+    deviates, held = namespace(point).full(absent.shape, np.nan), absent | restricted.refit.bounded
     for one in (one for one in described if len(one.stages) == 1):
-        for problems, own in blocks.merged(one.counts):
-            deviates[np.ix_(problems, one.coordinates)] = one.singly(own, problems, point, held)
+        found = one.tested(blocks, point, held, jointly=False, singly=True)
+        deviates = assigned(deviates, np.s_[:, one.coordinates], found)
     if len(rows):
         refit = restricted.refit
         gradients = refit.gradients(everyone[:, None], rows)
         offset = refit.objective.coordinates.reported.offset[:, rows]
         values = (restricted.original(point[:, None], everyone) @ gradients.mT)[:, 0] + offset
-        for problems, own in blocks.merged(restricted.base_counts):
-            deviates[np.ix_(problems, restricted.model.table.source[rows] - refit.own)] = flips.single(
-                own, values[problems], (gradients @ restricted.axes)[problems].mT, (held | zeros)[problems]
-            )
+        arrays = values, (gradients @ restricted.axes).mT, held | zeros
+        found = blocks.map_merged(flips.single, restricted.base_counts, *arrays)
+        deviates = assigned(deviates, np.s_[:, restricted.model.table.source[rows] - refit.own], found)
     return _by_row(restricted, deviates)
 
 
@@ -121,10 +125,8 @@ def of_constraints(restricted: RestrictedFits) -> Float[np.ndarray, " person"]:
     point, blocks = _restricted_scores(
         restricted, np.broadcast_to(restricted.is_pivot, (count, size)), np.arange(count)
     )
-    held, p = restricted.refit.bounded & ~restricted.is_pivot, np.full(count, np.nan)
-    for problems, own in blocks.merged(tested.counts):
-        p[problems] = tested.jointly(own, problems, point, held)[1]
-    return p[restricted.refit.members.owner()]
+    held = restricted.refit.bounded & ~restricted.is_pivot
+    return restricted.refit.by_person(tested.tested(blocks, point, held, jointly=True, singly=False)[:, 1])
 
 
 def _restricted_scores(
@@ -132,8 +134,8 @@ def _restricted_scores(
 ) -> tuple[np.ndarray, Blocks]:
     search = restricted.holding(zeros, problems)
     blocks = restricted.sums(search.point, problems).blocks
-    blocks.score[~np.isfinite(search.value)] = np.nan
-    return search.point, blocks
+    xp = namespace(search.value)
+    return search.point, blocks._replace(score=xp.where(xp.isfinite(search.value)[:, None, None], blocks.score, np.nan))
 
 
 def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, " free"]:
@@ -141,5 +143,5 @@ def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, " free"]:
 
 
 def _by_row(restricted: RestrictedFits, values: Float[np.ndarray, "problem free"]) -> Float[np.ndarray, "person row"]:
-    padded = np.pad(values, [(0, 0), (restricted.refit.own, 1)], constant_values=np.nan)
-    return padded[restricted.refit.members.owner()][:, restricted.model.table.source]
+    padded = namespace(values).pad(values, [(0, 0), (restricted.refit.own, 1)], constant_values=np.nan)
+    return restricted.refit.by_person(padded)[:, restricted.model.table.source]

@@ -10,19 +10,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from fmtsa_jax.engine.arrays import assigned
 from fmtsa_jax.estimation import attempts, solver
 from fmtsa_jax.estimation.attempts import Problem
-from fmtsa_jax.estimation.descent import Tree, take, value_at
+from fmtsa_jax.estimation.descent import Evaluate, Tree, take, value_at
 from fmtsa_jax.estimation.solver import Certificate, State, Status
+
+_UNJUDGED = Status.CLOSE, Status.STALLED, Status.RUNNING
 
 
 class Groups(NamedTuple):
-    """How many rows are evaluated together, and at how many of the Hessian's probes each."""
+    """How many `rows` take a step together; and how many are `probed` together, at how many points each."""
 
     rows: int
+    probed: int
     probes: int
 
 
@@ -71,15 +74,48 @@ def _begun(problem: Problem, problems: Array, starts: Array) -> Solution:
     return Solution(state, Certificate(jnp.zeros_like(state.curvature), jnp.zeros_like(starts)), 0 * problems)
 
 
+def descend(objective: Evaluate, state: State, most_steps: int, used: Bool[Array, " row"], groups: Groups) -> State:
+    """Until none of the `used` rows is running. The first evaluation is no step."""
+
+    def running(state: State) -> Array:
+        return used & (state.status == Status.RUNNING)
+
+    def stepped(state: State) -> State:
+        return solver.step(state, *value_at(objective, state.trial, state.problem))
+
+    return _repeat(lambda state: update(stepped, state, running(state), groups.rows), state, running, 1 + most_steps)
+
+
+def at_many(
+    objective: Evaluate,
+    points: Float[Array, "row point free"],
+    problems: Any,
+    used: Bool[Array, " row"],
+    groups: Groups,
+) -> tuple[Float[Array, "row point"], Float[Array, "row point free"]]:
+    """The values and gradients of the `used` rows, and zeros for the others."""
+    count = points.shape[1]
+    parts = np.resize(np.arange(count), (-(-count // groups.probes), groups.probes))
+
+    def evaluated(tree: Any) -> Any:
+        own, problems, _ = tree
+        found = jax.lax.map(lambda some: objective(some, problems), own[:, parts].swapaxes(0, 1))
+        return (
+            own,
+            problems,
+            tuple(one.swapaxes(0, 1).reshape(len(own), -1, *one.shape[3:])[:, :count] for one in found),
+        )
+
+    blank = jnp.zeros_like(points[..., 0]), jnp.zeros_like(points)
+    return update(evaluated, (points, jnp.asarray(problems), blank), used, groups.probed)[2]
+
+
 def _minimise(problem: Problem, begun: Solution, used: Bool[Array, " row"], groups: Groups) -> Solution:
     method, size = problem.method, begun.state.point.shape[1]
     expected = problem.curvature.diagonal(axis1=1, axis2=2)
 
-    def having(state: State, *statuses: Status) -> Array:
-        return used & jnp.isin(state.status, np.array(statuses))
-
-    def stepped(state: State) -> State:
-        return solver.step(state, *value_at(problem.objective, state.trial, state.problem))
+    def having(now: Solution, *statuses: Status) -> Array:
+        return used & jnp.isin(now.state.status, np.array(statuses))
 
     def checked(now: Solution) -> Solution:
         faults = problem.faults(now.state.point, now.state.problem)
@@ -87,25 +123,21 @@ def _minimise(problem: Problem, begun: Solution, used: Bool[Array, " row"], grou
         status = jnp.where(found.any(0), Status.DEGENERATE, now.state.status)
         return now._replace(state=now.state._replace(status=status), cause=(found.cumsum(0) == 0).sum(0))
 
-    def certified(now: Solution) -> Solution:
-        state, parts = now.state, np.resize(np.arange(size), (-(-size // groups.probes), groups.probes))
-        probes = solver.probes(state)[:, parts].swapaxes(0, 1)
-        probed = jax.lax.map(lambda points: problem.objective(points, state.problem)[1], probes)
-        probed = probed.swapaxes(0, 1).reshape(len(state.point), -1, size)[:, :size]
-        state, certificate = solver.certify(state, solver.differenced(state, probed), expected[state.problem])
-        return Solution(state._replace(trial=state.point), certificate, now.cause)
-
-    def step(state: State) -> State:
-        return _update(stepped, state, having(state, Status.RUNNING), groups.rows)
+    def certified(pair: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        now, probed = pair
+        state, certificate = solver.certify(
+            now.state, solver.differenced(now.state, probed), expected[now.state.problem]
+        )
+        return Solution(state._replace(trial=state.point), certificate, now.cause), probed
 
     def one_round(now: Solution) -> Solution:
-        most = 1 + method.steps + size // 2
-        now = now._replace(state=_repeat(step, now.state, lambda state: having(state, Status.RUNNING), most))
-        for judge in (checked, certified):
-            now = _update(judge, now, having(now.state, Status.CLOSE, Status.STALLED, Status.RUNNING), groups.rows)
-        return now
+        now = now._replace(state=descend(problem.objective, now.state, method.steps + size // 2, used, groups))
+        now = update(checked, now, having(now, *_UNJUDGED), groups.rows)
+        unjudged = having(now, *_UNJUDGED)
+        probed = at_many(problem.objective, solver.probes(now.state), now.state.problem, unjudged, groups)[1]
+        return update(certified, (now, probed), unjudged, groups.rows)[0]
 
-    state, certificate, cause = _repeat(one_round, begun, lambda now: having(now.state, Status.RUNNING), method.rounds)
+    state, certificate, cause = _repeat(one_round, begun, lambda now: having(now, Status.RUNNING), method.rounds)
     status = jnp.where(state.status == Status.RUNNING, Status.STALLED, state.status)
     return Solution(state._replace(status=status), certificate, cause)
 
@@ -119,14 +151,20 @@ def _repeat(function: Callable[[Tree], Tree], tree: Tree, going: Callable[[Tree]
     )[1]
 
 
-def _update(function: Callable[[Tree], Tree], tree: Tree, wanted: Bool[Array, " row"], group: int) -> Tree:
+def update(function: Callable[[Tree], Tree], tree: Tree, wanted: Bool[Array, " row"], group: int) -> Tree:
     """Replaces the `wanted` rows by `function` of them. Copies fill up the last group."""
     order, count = _in_front(wanted), wanted.sum()
 
     def one_group(index: Array, tree: Tree) -> Tree:
         places = group * index + jnp.arange(group)
         rows: Any = order[jnp.minimum(places, count - 1)]
-        return _put(tree, rows, function(take(tree, rows)), places < count)
+        before = take(tree, rows)
+        return jax.tree.map(
+            lambda array, old, new: array if new is old else _put(array, rows, new, places < count),
+            tree,
+            before,
+            function(before),
+        )
 
     return jax.lax.fori_loop(0, -(-count // group), one_group, tree)
 

@@ -46,6 +46,12 @@ class Rectangle(Ragged):
         reduction, neutral = _REDUCTIONS[how]
         return jnp.where(self.counts > 0, reduction(jnp.where(self.kept, self._folded(values), neutral), -1), empty)
 
+    def in_front(self, values: Float[Array, "channel row"]) -> Float[Array, "channel group place"]:
+        width = self.kept.shape[1]
+        places = jnp.where(self.kept, self.kept.cumsum(1) - 1, width + jnp.arange(width))
+        blank = jnp.zeros_like(self._folded(values)).at[:, jnp.arange(len(places))[:, None], places]
+        return blank.set(self._folded(values), mode="drop", unique_indices=True)
+
     def gram(self, values: Float[Array, "channel row"]) -> Float[Array, "group channel channel"]:
         own = jnp.where(self.kept, self._folded(values), 0)
         return jnp.einsum("igt,jgt->gij", own, own)

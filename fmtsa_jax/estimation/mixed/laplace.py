@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.estimation.mixed.expansions import Expander, Expansion
+from fmtsa_jax.estimation.mixed.expander import Expander
+from fmtsa_jax.estimation.mixed.expansions import Expansion
 from fmtsa_jax.estimation.mixed.marginal import Marginal, inverse_root
 from fmtsa_jax.estimation.mixed.population import Design, Population
 from fmtsa_jax.estimation.progress import show_progress

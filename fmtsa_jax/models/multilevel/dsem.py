@@ -127,6 +127,7 @@ class _Within(SeriesModel):
     residual_ar: bool = False
     moderate: Selection = BLOCKS
     means_apart: ClassVar[bool] = True
+    compiles_whole: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.covariates = as_names(self.covariates)

@@ -148,7 +148,7 @@ class BoundBlocks(BoundSeries):
     @property
     def signature(self) -> Hashable | None:
         options = self.options
-        if self.run_in or not options.compiles_whole:
+        if not options.compiles_whole:
             return None
         return (
             type(options),
@@ -180,7 +180,7 @@ class BoundBlocks(BoundSeries):
 
     def constants(self, standardised: Series, units: Units, proper: bool = False) -> AnyArray:
         if self.dynamics.opening == "run_in":
-            return np.zeros((len(standardised), 0))
+            return namespace(standardised.answers).zeros((len(standardised), 0))
         states = self.options.start_states(self.dynamics.states, standardised, units, proper)
         xp = namespace(standardised.answers)
         return xp.stack(xp.broadcast_arrays(*states), 1).reshape(len(standardised), -1)

@@ -11,12 +11,13 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.data.moderators import Moderator, encode
 from fmtsa_jax.errors import InputError, require_count
-from fmtsa_jax.estimation import draws
+from fmtsa_jax.estimation import device, draws
+from fmtsa_jax.estimation.compiled import pieces
+from fmtsa_jax.estimation.compiled.calling import can_compile
+from fmtsa_jax.estimation.compiled.simulating import simulated
 from fmtsa_jax.estimation.objective import Objective
 from fmtsa_jax.estimation.optimizers import as_solver
 from fmtsa_jax.estimation.pooled import estimate
-from fmtsa_jax.estimation.series import Units
-from fmtsa_jax.estimation.systems import Systems
 from fmtsa_jax.models import simulation
 from fmtsa_jax.models.model import Replications, Truth, separate_replications
 from fmtsa_jax.models.series.bound import BoundBlocks
@@ -79,9 +80,7 @@ class SeriesModel(SeriesFamily):
             values = tables.values_from(parameters, model.table.labels, sample.people)
         else:
             values = np.tile(simulation.named_values(model, parameters), (people, 1))
-        sizes = len(series.answers), len(series.covariates)
-        as_given = Units(*(np.full((size, people), unit) for size in sizes for unit in (0.0, 1.0)))
-        answers = Systems(model, series, as_given).simulated(values, seeds)
+        answers = simulated(model, series, values, seeds)
         broken = series.people.total(~np.isfinite(answers) & series.answered).any(0) & np.isfinite(values).all(1)
         if broken.any():
             raise InputError(
@@ -121,6 +120,12 @@ class SeriesModel(SeriesFamily):
 
     def replicates_in_one_batch(self, people: int) -> bool:
         return people == 1
+
+    def repays_accelerator(self, diary: Diary, replications: int) -> bool:
+        if not device.has_accelerator():
+            return False
+        model = self.bind(diary)[0]
+        return can_compile(model) and pieces.is_large(model, np.broadcast_to(diary.grid.lengths[0], replications))
 
     def truth(self, parameters: Mapping[str, float], diary: Diary) -> Truth:
         model = self.generating().bind(diary)[0]

@@ -11,7 +11,7 @@ from fmtsa_jax.estimation.batch import Batch
 from fmtsa_jax.estimation.labels import Role
 from fmtsa_jax.estimation.likelihood import Likelihood
 from fmtsa_jax.estimation.mixed import laplace
-from fmtsa_jax.estimation.mixed.expansions import Expander, default_draws
+from fmtsa_jax.estimation.mixed.expander import Expander, default_draws
 from fmtsa_jax.estimation.mixed.marginal import square_root
 from fmtsa_jax.estimation.mixed.population import Population, Shrunken, shrink
 from fmtsa_jax.estimation.mixed.posterior import Chains, Frame
@@ -138,7 +138,11 @@ class Problem:
         count = self.settings.method == "laplace" and self.settings.draws
         if count and count < (least := 2 * (size + 4)):
             raise InputError(f"This model needs at least draws={least}.")
-        return (batch, Expander(batch, self.seeds, (count or default_draws(size)) // 2 * 2), model.start(self.series))
+        return (
+            batch,
+            Expander(batch, self.series, self.seeds, (count or default_draws(size)) // 2 * 2),
+            model.start(self.series),
+        )
 
     def _failure(self, batch: Batch, solution: laplace.Solution) -> Failure | None:
         free, (coefficients, root) = self.model.within.table.free, solution.population[:2]
