@@ -56,7 +56,7 @@ def stacked(
     columns: Sequence[np.ndarray], rows: int, dtype: type = float, change: Callable[..., np.ndarray] = np.asarray
 ) -> Shaped[np.ndarray, "column row"]:
     """The columns in one array, each after an elementwise `change`."""
-    result = np.empty((len(columns), rows), dtype)
+    result: np.ndarray = np.empty((len(columns), rows), dtype)
 
     def fill(part: slice) -> None:
         for target, column in zip(result, columns, strict=True):

@@ -19,6 +19,13 @@ def estimates(quick):
     study = fm.Study(fm.RICLPM(["x", "y"]), {"x -> y": 0.2}, fm.Design(people=200, occasions=5), replications=20)
     found["panel"] = study.run().estimates()[["estimate", "lower"]]
     if not quick:
+        frame = diary.to_frame()
+        gappy = fm.Diary(
+            frame.assign(alone=frame["alone"].mask(frame.index % 20 == 0)), person="person", occasion="occasion"
+        )
+        found["imputed"] = (
+            fm.ModeratedVAR(names, ["alone"]).fit(gappy, imputations=2).tidy(ci="wald")[["estimate", "se"]]
+        )
         found["dsem"] = fm.DSEM(names, random=["lag"]).fit(diary).tidy()[["estimate", "se"]]
         found["factor"] = fm.DynamicFactor({"f": names}).fit(diary, pooled=True).tidy()[["estimate", "se"]]
         found["causal"] = (

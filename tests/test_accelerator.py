@@ -17,12 +17,14 @@ from fmtsa_jax.engine import hints, segments, wide_tile
 from fmtsa_jax.engine.entrywise import entrywise
 from fmtsa_jax.estimation import device, separate
 from fmtsa_jax.estimation.batch import Batch
-from fmtsa_jax.estimation.compiled import calling, pieces
+from fmtsa_jax.estimation.compiled import calling, fitting, pieces, simulating
 from fmtsa_jax.estimation.compiled.likelihood import CompiledLikelihood, Tiling
 from fmtsa_jax.estimation.compiled.rectangle import Rectangle
 from fmtsa_jax.estimation.descent import Solver
 from fmtsa_jax.estimation.estimates import standard_errors
+from fmtsa_jax.estimation.mixed import expansions
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.studies import study as studies
 
 pytestmark = pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
 AB = ["a", "b"]
@@ -77,6 +79,7 @@ def test_a_batch_gets_the_hosts_results_from_one_call_a_piece_however_many_steps
         assert_allclose(ours.values, theirs.values, atol=1e-6, rtol=0)
         assert_allclose(ours.loglik, theirs.loglik, atol=1e-6, rtol=0)
         assert_allclose(standard_errors(ours.root), standard_errors(theirs.root), rtol=1e-6)
+        assert_allclose(ours.root, theirs.root, atol=1e-6)  # or imputations and centralities would draw differently
         traffic.append([[array.nbytes for array in jax.tree.leaves(call[1:])] for call in calls])
         host_calls.append(len(steps))
         compilations.append(device._compile.cache_info().misses)
@@ -89,6 +92,73 @@ def test_a_batch_gets_the_hosts_results_from_one_call_a_piece_however_many_steps
         program = str(jax.make_jaxpr(calls[0][0])(*calls[0][1]))
     assert "while" in program and "callback" not in program
     assert_adds_in_one_order(program)
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    """Runs a task on the device's path, and returns its result and the functions that were called there."""
+
+    def run(task):
+        calls, call = [], device.call
+
+        def recording(function, static, *arrays):
+            calls.append(static[0] if function is calling._on_a_rectangle else function)
+            return call(function, static, *arrays)
+
+        with monkeypatch.context() as patch:
+            compile_quickly(patch)
+            patch.setenv("FMTSA_ACCELERATE", "always")
+            patch.setattr(device, "call", recording)
+            return task(), calls
+
+    monkeypatch.setenv("FMTSA_ACCELERATE", "never")
+    return run
+
+
+def test_the_calibration_is_the_hosts_from_one_call(forced):
+    """The people differ in their numbers of blocks, and in whether their means' effects are evident. Some have no fit."""
+    frames = [oracle.series(length, seed, skipped=0.05) for seed, length in enumerate([200, 60, 170, 110, 200])]
+    frames[2]["x"], frames[3]["a"] = 1.0 * (np.arange(170) // 9 % 2), frames[3]["a"] + 3 * frames[3]["x"]
+    diary = oracle.people(*frames, GOOD.assign(b=1))
+    ours, theirs = (fm.ModeratedVAR(AB, ["x"]).fit(diary).calibrated for _ in range(2))
+    found, calls = forced(lambda: (ours.calibration, ours.detrended))
+    assert len(calls) == 2
+    jax.tree.map(partial(assert_allclose, rtol=1e-6, atol=1e-6), found, (theirs.calibration, theirs.detrended))
+    errors, tests, _ = theirs.calibration
+    assert len(set(errors.df[0, :5])) > 2 and np.isnan(errors.df[0, 5])
+    assert (tests.p[0, :5, 0] < 0.05).any() and (tests.p[0, :5, 0] > 0.05).any()
+
+
+def test_a_study_is_drawn_and_fitted_there_in_equal_batches_and_resumes_on_the_host(forced, monkeypatch, tmp_path):
+    monkeypatch.setattr(studies, "_MOST_IN_BATCH", 7)
+    monkeypatch.setattr(studies, "_ACCELERATED_ROWS", 15 * 40)
+    design = fm.Design(days=8, beeps=5, compliance=0.9, moderators={"x": {"chance": 0.5}})
+    study = fm.Study(fm.ModeratedVAR(["a"], ["x"]), {"a -> a": 0.3}, design, replications=33, ci="wald")
+    expected = study.run().estimates()
+    found, calls = forced(lambda: study.run(tmp_path).estimates())
+    pd.testing.assert_frame_equal(found, expected, atol=1e-6)
+    assert calls.count(fitting._fit) == 3 and calls.count(simulating._draw) >= 3
+    assert len(tiles := list((tmp_path / "tiles").iterdir())) == 5
+    tiles[0].unlink()
+    pd.testing.assert_frame_equal(study.run(tmp_path).estimates(), expected, atol=1e-6)
+
+
+def test_series_of_unequal_lengths_are_drawn_as_on_the_host(forced):
+    model, design = fm.ModeratedVAR(AB, ["x"]), oracle.people(*EASY[:4])
+    draw = partial(model.simulate, {"a -> b": 0.3}, design, seed=3)
+    found, calls = forced(draw)
+    assert calls == [simulating._draw]
+    pd.testing.assert_frame_equal(found.to_frame(), draw().to_frame(), atol=1e-12)
+
+
+def test_a_dsem_is_the_hosts_from_one_call_a_pass(forced):
+    frames = [oracle.series(30 + seed, seed) for seed in range(12)]
+    diary = oracle.people(*(frame.assign(a=frame["a"] * (1 + seed / 8) + seed) for seed, frame in enumerate(frames)))
+    fit = partial(fm.DSEM(["a"]).fit, diary, draws=32)
+    found, calls = forced(fit)
+    assert [call.task for call in calls[:3]] == [expansions.at_modes] * 2 + [expansions.improved]
+    assert {call.task for call in calls[2:]} == {expansions.improved}
+    pd.testing.assert_frame_equal(found.tidy(), fit().tidy(), atol=1e-6)
 
 
 def bound_with_breaks(model):

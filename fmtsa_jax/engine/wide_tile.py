@@ -49,7 +49,7 @@ def loglik_and_gradient(
         return (list(vectors), _entries(state)) if loops.by_entries else (arrays, state)
 
     def stride(index: Array, arrays: Any, state: Any) -> tuple[Any, Array]:
-        total = 0
+        total: Any = 0
         for time in (loops.stride * index + own for own in range(loops.stride)):
             state, term = step(tile, arrays, state, load_row(rows, tile, time), time)
             total = total + term

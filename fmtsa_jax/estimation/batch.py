@@ -24,12 +24,12 @@ def most_rows(size: int) -> int:
 
 def chunks(model: Estimable, lengths: Int[np.ndarray, " person"], matrices: int = 1) -> list[np.ndarray]:
     """Splits people into chunks of bounded memory, equally many per core if there is enough work."""
-    rows = device.budget().rows
-    count = parallel.cores() * max(1, -(-lengths.sum() // (rows * parallel.cores())))
+    rows, cores = device.budget().rows, parallel.own_cores()
+    count = cores * max(1, -(-lengths.sum() // (rows * cores)))
     share = min(rows, max(rows // 8, -(-lengths.sum() // count) + lengths.max(initial=0)))
     most = max(1, most_rows(len(model.table)) // matrices)
     if len(lengths) > most:
-        most = -(-len(lengths) // (parallel.cores() * -(-len(lengths) // (most * parallel.cores()))))
+        most = -(-len(lengths) // (cores * -(-len(lengths) // (most * cores))))
     return parallel.split(lengths, share, most)
 
 

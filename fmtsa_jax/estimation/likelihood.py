@@ -49,7 +49,7 @@ class Likelihood:
         self, points: Float[np.ndarray, "point parameter"], people: Int[np.ndarray, " point"]
     ) -> tuple[Float[np.ndarray, " point"], Float[np.ndarray, "point parameter"]]:
         counts = self._people.counts[people]
-        share = min(self._lanes, max(8 * self._width, -(-counts.sum() // parallel.cores()) + counts.max()))
+        share = min(self._lanes, max(8 * self._width, -(-counts.sum() // parallel.own_cores(now=True)) + counts.max()))
         calls = parallel.split(counts, share, self._most_points(points))
         results = np.concatenate(parallel.map_calls(lambda part: self._call(points[part], people[part]), calls))
         return results[:, 0], results[:, 1:]

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from fmtsa_jax.estimation.progress import show_progress
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_thread, _blas_lock = threading.local(), threading.Lock()
+_blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
 
@@ -27,39 +28,67 @@ def cores() -> int:
     return max(count := threads.cores(), len(device.devices()) * (count > 1))
 
 
-def map_chunks(
-    work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str = ""
-) -> Iterator[tuple[np.ndarray, Result]]:
-    """Runs `work` on each chunk of people, under a progress bar if `progress` names one."""
-    stop, context = threading.Event(), copy_context()
+@dataclass
+class _Chunks:
+    """Those that run side by side with this thread's, within the chunks of any `outer` job."""
 
-    def run(chunk: np.ndarray) -> Result:
-        _thread.stop = stop
+    total: int
+    unfinished: set[int]
+    outer: "_Chunks | None"
+    stopped: bool = False
+
+
+_running: ContextVar[_Chunks | None] = ContextVar("running", default=None)
+
+
+def own_cores(now: bool = False) -> int:
+    """This thread's share of the cores: beside all other chunks or, `now`, beside the unfinished ones.
+
+    Splitting work further than that only costs time in which Python lets no other thread run.
+    """
+    others, chunks = 1, _running.get()
+    while chunks:
+        others, chunks = others * max(1, len(chunks.unfinished) if now else chunks.total), chunks.outer
+    return -(-cores() // others)
+
+
+def map_chunks(
+    work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str = "", among: int = 0
+) -> Iterator[tuple[np.ndarray, Result]]:
+    """Runs `work` on each chunk of people, under a progress bar if `progress` names one.
+
+    If the chunks are what is left of a job, `among` says how many it had. They then split their work as before.
+    """
+    running, context = _Chunks(among or len(chunks), set(range(len(chunks))), _running.get()), copy_context()
+
+    def run(index: int) -> Result:
+        _running.set(running)
         # A fit that overflows or divides by zero is reported through its status.
         with np.errstate(all="ignore"):
-            return work(chunk)
+            result = work(chunks[index])
+        running.unfinished.remove(index)
+        return result
 
     with (
         show_progress(progress, sum(map(len, chunks))) as count,
         one_blas_thread(),
-        ThreadPoolExecutor(cores()) as pool,
+        ThreadPoolExecutor(own_cores(now=True)) as pool,
     ):
         try:
-            for chunk, result in zip(
-                chunks, pool.map(lambda chunk: context.copy().run(run, chunk), chunks), strict=True
-            ):
+            results = pool.map(lambda index: context.copy().run(run, index), range(len(chunks)))
+            for chunk, result in zip(chunks, results, strict=True):
                 count(len(chunk))
                 yield chunk, result
         finally:
-            stop.set()  # so that Ctrl-C need not wait for running chunks
+            running.stopped = True  # so that Ctrl-C need not wait for running chunks
             pool.shutdown(cancel_futures=True)
 
 
 def map_calls(call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Runs one chunk's compiled calls side by side, which keeps all cores busy when chunks are few."""
-    if hasattr(_thread, "stop") and _thread.stop.is_set():
+    if (chunks := _running.get()) and chunks.stopped:
         raise CancelledError
-    if len(jobs) < 2 or cores() < 2:
+    if len(jobs) < 2 or own_cores(now=True) < 2:
         return list(map(call, jobs))
     context = copy_context()
     return list(_call_pool().map(lambda job: context.copy().run(call, job), jobs))

@@ -178,7 +178,8 @@ def certify(
     scale = xp.sqrt(xp.maximum(abs(hessian.diagonal(axis1=1, axis2=2)), expected))[..., None]
     eigenvalues, vectors = xp.linalg.eigh(_restricted(xp.nan_to_num(hessian / scale / scale.mT), held))
     smallest, sizes = xp.where(usable, eigenvalues[:, 0], 0), xp.sqrt(xp.maximum(abs(eigenvalues), _FLAT))[:, None]
-    factor, root = scale * vectors * sizes, vectors / scale / sizes * ~held[..., None]
+    # The root is the symmetric one, as draws are made from it, and each device gives eigenvectors its own signs.
+    factor, root = scale * vectors * sizes, vectors / sizes @ vectors.mT / scale * ~held[..., None]
 
     whitened = (root.mT @ state.gradient[..., None])[..., 0]
     distance = xp.vecdot(whitened, whitened)

@@ -81,12 +81,12 @@ def run_bundle(tiles: Bundle) -> list[list[estimating.Found]]:
     return list(map(list, zip(*found, strict=True)))
 
 
-def run_bundles(bundles: Sequence[Bundle], client: Any) -> Iterator[Finished]:
-    """In any order."""
+def run_bundles(bundles: Sequence[Bundle], client: Any, among: int) -> Iterator[Finished]:
+    """In any order. They are what is left of so many."""
     if client is None:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # failures are in the table
             for index, found in parallel.map_chunks(
-                lambda index: run_bundle(bundles[index[0]]), list(np.arange(len(bundles))[:, None])
+                lambda index: run_bundle(bundles[index[0]]), list(np.arange(len(bundles))[:, None]), among=among
             ):
                 yield from zip(bundles[index[0]], found, strict=True)
         return

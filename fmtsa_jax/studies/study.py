@@ -105,15 +105,12 @@ class Study:
             if folder and (found := folder.read(one.condition, one.first))
         }
         # Whole bundles are run again, as even rounding must not depend on where a run was interrupted.
-        waiting = [
-            bundle
-            for bundle in bundled(tiles, lambda one: self._room(one.cell.design, one.estimators))
-            if any((one.condition, one.first) not in done for one in bundle)
-        ]
+        bundles = bundled(tiles, lambda one: self._room(one.cell.design, one.estimators))
+        waiting = [bundle for bundle in bundles if any((one.condition, one.first) not in done for one in bundle)]
         size = sum(one.size for bundle in waiting for one in bundle)
         with show_progress("Simulating" * progress, size, "replication") as count_done:
             try:
-                for tile, found in run_bundles(waiting, client):
+                for tile, found in run_bundles(waiting, client, len(bundles)):
                     for name in (name for name, one in zip(estimators, found, strict=True) if not one.names):
                         raise InputError(f"The estimator {name!r} has none of the parameters {list(tile.truth)[:6]}.")
                     if folder is not None:

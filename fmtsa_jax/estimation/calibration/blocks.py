@@ -111,8 +111,11 @@ class Sums(NamedTuple):
         if basis is not None:
             score, information = score @ basis, basis.mT[:, None] @ information @ basis[:, None]
             reml_score, with_design = ((one[:, None] @ basis)[:, 0] for one in (reml_score, with_design))
-        blocks = Blocks(*(np.ascontiguousarray(one) if xp is np else one for one in (score, information)), edges)
-        return cls(blocks, reml_score, xp.concatenate([extra[:, -1:], with_design, extra[:, :1]], 1))
+        if xp is np:
+            score, information = np.ascontiguousarray(score), np.ascontiguousarray(information)
+        return cls(
+            Blocks(score, information, edges), reml_score, xp.concatenate([extra[:, -1:], with_design, extra[:, :1]], 1)
+        )
 
 
 def edges_for(counts: Int[np.ndarray, "..."], finest: int = MOST_BLOCKS) -> Int[np.ndarray, " edge"]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,8 +49,8 @@ class _Driving:
     """Only the `wanted` people are searched for. Sums are over the finest blocks, for a group of people at a time."""
 
     def __init__(self, batch: Batch, shape: Shape, wanted: Bool[Array, " person"]) -> None:
-        series, self._likelihood = batch.series, batch.likelihood
-        self._dynamics, self._shape, self._wanted = batch.model.dynamics, shape, wanted
+        series, self._likelihood = batch.series, cast(CompiledLikelihood, batch.likelihood)
+        self._dynamics, self._shape, self._wanted = cast(Compilable, batch.model).dynamics, shape, wanted
         counted = series.any_answered & series.counted
         self.rows, self.people = series.people.where(counted)
 
@@ -91,7 +91,14 @@ class _Driving:
         origins = (people - jnp.arange(group))[tile.point] * self._capacity
         segments = jnp.stack([*tile, 0 * origins, origins])[:, None]
         kept = self._kept.reshape(*self._kept.shape[:2], -1, self._capacity)[:, :, people]
-        arrays = self._likelihood.rows, self._slots, points[:, None], segments, 1, kept.reshape(*kept.shape[:2], -1)
+        arrays: Any = (
+            self._likelihood.rows,
+            self._slots,
+            points[:, None],
+            segments,
+            1,
+            kept.reshape(*kept.shape[:2], -1),
+        )
         rows = regression(self._dynamics, count, *arrays)
         by_block = rows.reshape(group, MOST_BLOCKS, -1, count + 1)
         reml_score = jnp.zeros((group, count - 1))

@@ -121,7 +121,7 @@ class RestrictedFits:
         original, objective = self.original(points[:, None], problems)[:, 0], self.refit.objective
         if isinstance(objective, Concentrated):
             return self._over_people(objective, original[0])
-        edges = edges_for(np.append(self.counts, self.base_counts)) if namespace(points) is np else None
+        edges: Any = edges_for(np.append(self.counts, self.base_counts)) if namespace(points) is np else None
         cov = self.cov[problems] if reml_score else None
         return self._designs[0].sums(*_along(objective, original, self.axes[problems], problems), problems, edges, cov)
 

@@ -80,7 +80,7 @@ class Expander:
             return own, *task(everyone, *take(arrays, own), *shared)
 
         if len(rest := np.flatnonzero(left)):
-            cells, share = 2 * half * size, -(-len(rest) // parallel.cores())
+            cells, share = 2 * half * size, -(-len(rest) // parallel.own_cores())
             parts = parallel.split(np.full(len(rest), cells), _CELLS, -(-share // -(-share * cells // _CELLS)))
             found += [part for _, part in parallel.map_chunks(work, [rest[part] for part in parts])]
         owners, *results = map(np.concatenate, zip(*found, strict=True))

@@ -33,7 +33,7 @@ def fit_regressions(
         own = Quadratic(*(array[part] for array in products))
         return _fit(design._replace(values=design.values[part]).evidence(own), pattern, rows[part])
 
-    parts = parallel.split(np.full(count, size), _CELLS, -(-count // parallel.cores()))
+    parts = parallel.split(np.full(count, size), _CELLS, -(-count // parallel.own_cores()))
     fields = list(
         map(
             np.concatenate,
