@@ -107,7 +107,7 @@ class Refit:
     def __len__(self) -> int:
         return len(self.point)
 
-    def gradients(self, problems: np.ndarray, rows: np.ndarray) -> Float[np.ndarray, "... free"]:
+    def gradients(self, problems: AnyArray, rows: AnyArray) -> Float[AnyArray, "... free"]:
         """How the table's `rows` change with these problems' coordinates. The two indices broadcast."""
         matrix = self.objective.coordinates.reported.matrix
         return matrix[problems % len(matrix), rows, self.own :]

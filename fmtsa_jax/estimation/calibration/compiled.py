@@ -91,12 +91,12 @@ class _Driving:
         origins = (people - jnp.arange(group))[tile.point] * self._capacity
         segments = jnp.stack([*tile, 0 * origins, origins])[:, None]
         kept = self._kept.reshape(*self._kept.shape[:2], -1, self._capacity)[:, :, people]
-        arrays: Any = (
+        arrays = (
             self._likelihood.rows,
             self._slots,
             points[:, None],
             segments,
-            1,
+            jnp.array(1),
             kept.reshape(*kept.shape[:2], -1),
         )
         rows = regression(self._dynamics, count, *arrays)

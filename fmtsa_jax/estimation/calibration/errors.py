@@ -19,10 +19,10 @@ class Errors(NamedTuple):
         noise: A normal deviate that is large if the items hold measurement error that the model lacks.
     """
 
-    shift: Float[np.ndarray, "person row"]
-    root: Float[np.ndarray, "person row column"]
-    df: Float[np.ndarray, " person"]
-    noise: Float[np.ndarray, " person"]
+    shift: Float[AnyArray, "person row"]
+    root: Float[AnyArray, "person row column"]
+    df: Float[AnyArray, " person"]
+    noise: Float[AnyArray, " person"]
 
 
 def jackknife(restricted: RestrictedFits) -> Errors:

@@ -97,11 +97,11 @@ class RestrictedFits:
             lost = (xp.minimum(theirs, own) - 1) * self.counts / people.counts / 2
             self.overlap = 1 + xp.minimum(lost, _MOST_OVERLAP)
 
-    def original(self, points: Float[np.ndarray, "problem point free"], problems: np.ndarray) -> np.ndarray:
+    def original(self, points: Float[AnyArray, "problem point free"], problems: AnyArray) -> AnyArray:
         return (points - self._shift[problems, None]) @ self.axes[problems].mT
 
     def holding(
-        self, zeros: Bool[np.ndarray, "problem free"], problems: Int[np.ndarray, " problem"], close: float = _CLOSE
+        self, zeros: Bool[AnyArray, "problem free"], problems: Int[AnyArray, " problem"], close: float = _CLOSE
     ) -> State:
         """The best points with these coordinates at zero. Their value is infinite if there is none."""
 
@@ -117,7 +117,7 @@ class RestrictedFits:
         state = solver.init(problems, self.point[problems] * ~zeros, curvature, lower, zeros, close)
         return self._designs[0].descend(objective, state, _MOST_STEPS)
 
-    def sums(self, points: Float[np.ndarray, "problem free"], problems: np.ndarray, reml_score: bool = False) -> Sums:
+    def sums(self, points: Float[AnyArray, "problem free"], problems: AnyArray, reml_score: bool = False) -> Sums:
         original, objective = self.original(points[:, None], problems)[:, 0], self.refit.objective
         if isinstance(objective, Concentrated):
             return self._over_people(objective, original[0])

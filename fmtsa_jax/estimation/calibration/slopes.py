@@ -19,16 +19,16 @@ _EVIDENT = 0.05
 class Tests(NamedTuple):
     """`deviate` is the signed normal deviate of each slope's test, and NaN for other rows."""
 
-    deviate: Float[np.ndarray, "person row"]
-    statistic: Float[np.ndarray, "person set"]
-    p: Float[np.ndarray, "person set"]
+    deviate: Float[AnyArray, "person row"]
+    statistic: Float[AnyArray, "person set"]
+    p: Float[AnyArray, "person set"]
 
 
 class _Set(NamedTuple):
     coordinates: Int[np.ndarray, " tested"]
     stages: set[int]
-    counts: Int[np.ndarray, " problem"]
-    overlap: Float[np.ndarray, " problem"]
+    counts: Int[AnyArray, " problem"]
+    overlap: Float[AnyArray, " problem"]
     # The test of an intercept is about variables that are 0, and may miss a large effect where they really are.
     always_fitted: bool
 
@@ -66,7 +66,7 @@ def term_of(model: StateSpace, row: int) -> int:
     return model.terms.index(str(model.slopes[row].moderator))
 
 
-def staged(restricted: RestrictedFits, sets: Sequence[np.ndarray], absent: Bool[np.ndarray, "problem free"]) -> Tests:
+def staged(restricted: RestrictedFits, sets: Sequence[AnyArray], absent: Bool[AnyArray, "problem free"]) -> Tests:
     """Tests the effects on means, then on lags, then on innovations, starting from the fit without any.
 
     Where a stage's effects are evident, they are fitted before the next is tested. `absent` slopes stay at zero.
@@ -94,8 +94,8 @@ def staged(restricted: RestrictedFits, sets: Sequence[np.ndarray], absent: Bool[
 
 
 def at_once(
-    restricted: RestrictedFits, sets: Sequence[np.ndarray], absent: Bool[np.ndarray, "problem free"], rows: np.ndarray
-) -> Float[np.ndarray, "person row"]:
+    restricted: RestrictedFits, sets: Sequence[AnyArray], absent: Bool[AnyArray, "problem free"], rows: AnyArray
+) -> Float[AnyArray, "person row"]:
     """The deviates of the slopes, and of these other `rows`, from the one fit in which only means are moderated."""
     everyone, described = np.arange(len(absent)), [_Set.of(restricted, own) for own in sets]
     zeros = absent | _of([one for one in described if 0 not in one.stages], absent.shape[1])
@@ -129,9 +129,7 @@ def of_constraints(restricted: RestrictedFits) -> Float[np.ndarray, " person"]:
     return restricted.refit.by_person(tested.tested(blocks, point, held, jointly=True, singly=False)[:, 1])
 
 
-def _restricted_scores(
-    restricted: RestrictedFits, zeros: np.ndarray, problems: np.ndarray
-) -> tuple[np.ndarray, Blocks]:
+def _restricted_scores(restricted: RestrictedFits, zeros: AnyArray, problems: AnyArray) -> tuple[AnyArray, Blocks]:
     search = restricted.holding(zeros, problems)
     blocks = restricted.sums(search.point, problems).blocks
     xp = namespace(search.value)
@@ -142,6 +140,6 @@ def _of(sets: Sequence[_Set], size: int) -> Bool[np.ndarray, " free"]:
     return np.isin(np.arange(size), [coordinate for one in sets for coordinate in one.coordinates])
 
 
-def _by_row(restricted: RestrictedFits, values: Float[np.ndarray, "problem free"]) -> Float[np.ndarray, "person row"]:
+def _by_row(restricted: RestrictedFits, values: Float[AnyArray, "problem free"]) -> Float[AnyArray, "person row"]:
     padded = namespace(values).pad(values, [(0, 0), (restricted.refit.own, 1)], constant_values=np.nan)
     return restricted.refit.by_person(padded)[:, restricted.model.table.source]

@@ -29,12 +29,12 @@ NARROW = 1e-4
 class Expansion(NamedTuple):
     """The log-likelihood's value, gradient and negated curvature at `centre`, as the quadratic has them."""
 
-    centre: Float[np.ndarray, "person free"]
-    value: Float[np.ndarray, " person"]
-    gradient: Float[np.ndarray, "person free"]
-    information: Float[np.ndarray, "person free free"]
+    centre: Float[AnyArray, "person free"]
+    value: Float[AnyArray, " person"]
+    gradient: Float[AnyArray, "person free"]
+    information: Float[AnyArray, "person free free"]
 
-    def gradient_at(self, points: np.ndarray) -> np.ndarray:
+    def gradient_at(self, points: AnyArray) -> AnyArray:
         return self.gradient - _times(self.information, points - self.centre)
 
     def quadratic(self) -> Quadratic:
