@@ -8,6 +8,8 @@ import multiprocessing
 import os
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -35,11 +37,11 @@ def timed(task, setting=None):
     return *times, result
 
 
-def report_gap(ours, theirs):
+def report_gap(ours, theirs, column="se"):
     """Of the rows that both tables have."""
-    ours, theirs = (table[["estimate", "se"]].to_numpy()[: len(theirs)] for table in (ours, theirs))
+    ours, theirs = (table[["estimate", column]].to_numpy()[: len(theirs)] for table in (ours, theirs))
     gaps, same = np.nanmax(abs(ours - theirs), 0), np.array_equal(np.isnan(ours), np.isnan(theirs))
-    say(f"  Against the CPU: estimates within {gaps[0]:.0e}, errors {gaps[1]:.0e}; same fits: {same} (target 1e-6)")
+    say(f"  Against the CPU: estimate within {gaps[0]:.0e}, {column} {gaps[1]:.0e}; same fits: {same} (target 1e-6)")
 
 
 def headline():
@@ -84,17 +86,48 @@ def dsem():
 
 
 def study():
-    """Ten times as many replications in each round, up to a million, while the next round should end in time."""
     model, truth = fm.ModeratedVAR(["x", "y"]), {"x -> x": 0.3, "y -> y": 0.3, "x -> y": 0.2}
-    small = partial(fm.Study, model, truth, fm.Design(occasions=100), ci="wald")
-    small(replications=1000).run(progress=False)
-    for count in size((10**4, 10**5, 10**6), (1000,)):
-        begun = time.perf_counter()
-        small(replications=count).run(progress=False)
-        spent = time.perf_counter() - begun
-        say(f"{count:,} replications of a VAR of 100 occasions: {spent:.1f} s (target 30 s for 1,000,000)")
-        if spent > 5:
-            break
+    count, compared = size((10**6, 10**4), (1000, 500))
+
+    def task(replications):
+        return fm.Study(model, truth, fm.Design(occasions=100), ci="wald", replications=replications).run(
+            progress=False
+        )
+
+    cold, warm, ours = timed(partial(task, count))
+    say(f"{count:,} replications of a VAR of 100 occasions: {warm:.1f} s warm (target 30 s); {cold:.1f} s cold")
+    _, on_cores, theirs = timed(partial(task, compared), "never")
+    say(f"  The cores, from {compared:,}: {on_cores / compared * count:.1f} s")
+    report_gap(ours.estimates(), theirs.estimates(), "lower")
+
+
+def calibration():
+    """The default table, which adds the calibrated errors and tests to a finished fit."""
+    people, compared = size((20_000, 1000), (100, 50))
+    few = workload.headline(compared)
+
+    def table(fit):
+        return lambda: replace(fit).tidy()  # a copy has not computed them yet
+
+    _, on_cores, theirs = timed(table(fitter(*few)()), "never")
+    cold, warm, ours = timed(
+        table(fitter(*(np.resize(array, (people, *array.shape[1:])) for array in few))()), "always"
+    )
+    say(f"The calibrated table of {people:,} headline people: {warm:.2f} s warm; {cold:.1f} s cold")
+    say(f"  {warm / people * 1e3:.3f} ms a person; the cores, from {compared:,}: {on_cores / compared * 1e3:.3f} ms")
+    report_gap(ours, theirs, "lower")
+
+
+def on_so_many_cores(count):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    return timed(fitter(*workload.headline(500 * count)), "never")[1] / (500 * count)
+
+
+def cores():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        one, every = pool.map(on_so_many_cores, [1, parallel.cores()])
+    say(f"A headline person: {one * 1e3:.2f} ms on 1 core, {every * 1e3:.3f} ms on {parallel.cores()}")
+    say(f"  {one / every:.1f} times as fast (target 12 for 16 cores)")
 
 
 def devices():
@@ -102,7 +135,7 @@ def devices():
 
 
 # The most seconds for each part. What one leaves unused goes to the next.
-LIMITS = {devices: 15, headline: 150, six_variables: 100, textbook: 65, dsem: 70, study: 70}
+LIMITS = {devices: 15, cores: 35, headline: 85, six_variables: 45, study: 90, dsem: 55, calibration: 85, textbook: 60}
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in LIMITS}

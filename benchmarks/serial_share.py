@@ -49,7 +49,7 @@ def serial_share(people, cores):
     def in_turn(work, chunks, progress=""):
         for chunk in chunks:
             begun = time.process_time()
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), patch.object(parallel, "own_cores", lambda now: -(-cores // len(chunks))):
                 result = work(chunk)
             inside.append(time.process_time() - begun)
             yield chunk, result

@@ -18,11 +18,11 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.errors import InputError, require_path
 from fmtsa_jax.networks.outcome.fit import OutcomeFit
 from fmtsa_jax.results.fit import Fit, require_fit
-from fmtsa_jax.storage.migrations import from_format_2
+from fmtsa_jax.storage.migrations import from_format_2, from_format_3
 from fmtsa_jax.storage.records import Arrays, Reader, Writer
 from fmtsa_jax.writing import replacing, require_writable
 
-FORMAT, VERSION = "fmtsa_jax fit", 3
+FORMAT, VERSION = "fmtsa_jax fit", 4
 MOST_BYTES = 16 * 10**9
 _MANIFEST = "manifest.json"
 _DAMAGE = (
@@ -95,7 +95,8 @@ def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
             for name in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-        return _put_together(manifest if manifest["version"] > 2 else from_format_2(manifest, arrays), arrays, model)
+        plain = manifest if manifest["version"] > 2 else from_format_2(manifest, arrays)
+        return _put_together(plain if manifest["version"] > 3 else from_format_3(plain), arrays, model)
     except InputError:
         raise
     except _DAMAGE as error:

@@ -1,4 +1,4 @@
-"""Brings files of formats 1 and 2 into today's. They spelled out each family by hand, and format 1 listed no arrays."""
+"""Brings older files into today's format. Formats 1 and 2 spelled out each family by hand; 1 listed no arrays."""
 
 import functools
 from collections.abc import Collection, Iterator, Mapping
@@ -12,6 +12,14 @@ from fmtsa_jax.storage.records import Arrays
 Plain = dict[str, Any]
 _ATTENDANCE = ("occasions", "answered", "compliance", "usable_pairs", "complete_pairs", "longest_gap")
 _PANELS = {"RICLPM": "BoundRICLPM", "LaggedMLM": "BoundMLM"}
+# By type of record, the fields that format 4 added, with the values that say what the earlier fit did.
+_ADDED_IN_4: dict[str, Plain] = {}
+
+
+def from_format_3(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return _ADDED_IN_4.get(plain.get("type", ""), {}) | {name: from_format_3(part) for name, part in plain.items()}
+    return list(map(from_format_3, plain)) if isinstance(plain, list | tuple) else plain
 
 
 def from_format_2(manifest: Plain, arrays: Arrays) -> Plain:

@@ -16,12 +16,14 @@ from fmtsa_jax.estimation.calibration.restricted import extra_regressor
 from fmtsa_jax.estimation.compiled import driver
 from fmtsa_jax.estimation.compiled.likelihood import CompiledLikelihood
 from fmtsa_jax.estimation.compiled.pieces import Needs, Shape
-from fmtsa_jax.estimation.model import Compilable
+from fmtsa_jax.estimation.model import Compilable, Estimable
 from fmtsa_jax.estimation.refitting import Refit
 from fmtsa_jax.estimation.series import Series
 
-# Several copies of each block's information.
-NEEDS = Needs(row_cells=64, matrices=5 * MOST_BLOCKS)
+
+def needs(model: Estimable) -> Needs:
+    """Several copies of each block's information. The code takes so long to compile that only larger jobs repay it."""
+    return Needs(row_cells=64, matrices=5 * MOST_BLOCKS, gradients=1 + len(model.table.leaders) // 4)
 
 
 @dataclass(frozen=True)

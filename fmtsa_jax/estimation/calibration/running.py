@@ -12,7 +12,7 @@ from fmtsa_jax.estimation import parallel
 from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.calibration import flips, slopes
 from fmtsa_jax.estimation.calibration.blocks import MOST_BLOCKS
-from fmtsa_jax.estimation.calibration.compiled import NEEDS, OnDevice
+from fmtsa_jax.estimation.calibration.compiled import OnDevice, needs
 from fmtsa_jax.estimation.calibration.detrending import Clock, detrended
 from fmtsa_jax.estimation.calibration.errors import Errors, jackknife
 from fmtsa_jax.estimation.calibration.restricted import MATRICES, Driving, RestrictedFits
@@ -165,10 +165,11 @@ def _gathered(
         with _sums.holding(each * (1 if fitted.pooled else len(copies.people))):
             return task(fitted.refit_problem(copies), take(job.absent, copies.people))
 
-    if isinstance(task, _Task) and not fitted.pooled and is_large(fitted.model, fitted.series.people.counts[left]):
-        estimates = fitted.estimates
+    estimates, need = fitted.estimates, needs(fitted.model)
+    lengths = fitted.series.people.counts[left]
+    if isinstance(task, _Task) and not fitted.pooled and is_large(fitted.model, lengths, need.gradients):
         arrays = (estimates.values, estimates.root, estimates.n_obs), job.absent, left.copy()
-        for people, parts in map_pieces(OnDevice(task), fitted.model, fitted.series, NEEDS, title, *arrays):
+        for people, parts in map_pieces(OnDevice(task), fitted.model, fitted.series, need, title, *arrays):
             keep(people[left[people]], (part[left[people]] for part in parts))
             left[people] = False
     for copies, parts in fitted.map_copies(within_memory, 1, title, np.flatnonzero(left), matrices=MATRICES):
