@@ -131,7 +131,7 @@ def test_the_calibration_is_the_hosts_from_one_call(forced):
 
 def test_a_study_is_drawn_and_fitted_there_in_equal_batches_and_resumes_on_the_host(forced, monkeypatch, tmp_path):
     monkeypatch.setattr(studies, "_MOST_IN_BATCH", 7)
-    monkeypatch.setattr(studies, "_ACCELERATED_ROWS", 15 * 40)
+    monkeypatch.setattr(studies, "_ACCELERATED_CELLS", 15 * 40 * 5)
     design = fm.Design(days=8, beeps=5, compliance=0.9, moderators={"x": {"chance": 0.5}})
     study = fm.Study(fm.ModeratedVAR(["a"], ["x"]), {"a -> a": 0.3}, design, replications=33, ci="wald")
     expected = study.run().estimates()

@@ -30,7 +30,8 @@ from fmtsa_jax.studies.running import Tile, WorkersLost, bundled, run_bundles
 MOST_CONDITIONS, MOST_ESTIMATES = 100_000, 200_000_000
 # Replications in a tile depend on the study alone, never on the machine, so that every split gives the same numbers.
 _PANEL_ROWS, _SERIES_ROWS, _MOST_IN_BATCH, _ONE_BY_ONE = 2**19, 2**17, 500, 10
-_ACCELERATED_ROWS = 2**21
+# Rows times columns of a batch for an accelerator. Every core prepares one at a time.
+_ACCELERATED_CELLS = 2**23
 _DESIGN_FIELDS = {field.name for field in fields(Design)} - {"moderators"}
 
 
@@ -193,7 +194,9 @@ class Study:
             accelerated = (
                 local and design.people == 1 and _repays(estimators, drawn, self.replications * alike[design.length])
             )
-            batch = _batch(design, count, -(-self.replications // count)) if accelerated else 0
+            batch = (
+                _batch(design.length * len(drawn.columns), count, -(-self.replications // count)) if accelerated else 0
+            )
             tiles += [
                 Tile(self.model, estimators, cell, truth, self.level, self.ci, number, first, end - first, batch)
                 for first, end in itertools.pairwise(firsts)
@@ -211,11 +214,11 @@ def _repays(estimators: Sequence[estimating.Estimator], diary: Diary, replicatio
     return all(isinstance(one, Model) and one.repays_accelerator(diary, replications) for one in estimators)
 
 
-def _batch(design: Design, tiles: int, size: int) -> int:
+def _batch(cells: int, tiles: int, size: int) -> int:
     """Room for whole tiles of this size, in the fewest equal batches; 0 if a call's round trip would outweigh them."""
-    if tiles * size * design.length < _ACCELERATED_ROWS // 32:
+    if tiles * size * cells < _ACCELERATED_CELLS // 32:
         return 0
-    most = max(1, _ACCELERATED_ROWS // (size * design.length))
+    most = max(1, _ACCELERATED_CELLS // (size * cells))
     return size * -(-tiles // -(-tiles // most))
 
 
