@@ -108,6 +108,11 @@ def added_option(default: Any) -> Any:
     return field(default=default, metadata={"added": True})
 
 
+def changed_default(default: Any, earlier: Any) -> Any:
+    """An added option whose default is not what the family did before. Study folders from then have `earlier`."""
+    return field(default=default, metadata={"added": True, "earlier": earlier})
+
+
 def require_model(model: object, kind: type[Model] = Model) -> Any:
     if not isinstance(model, kind):
         raise InputError(

@@ -109,7 +109,11 @@ def _spelled(value: Any, inside: tuple[int, ...]) -> Iterator[str]:
         given = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
         parts = (
             type(value),
-            {field.name: one for field, one in given if "added" not in field.metadata or one != field.default},
+            {
+                field.name: one
+                for field, one in given
+                if "added" not in field.metadata or one != field.metadata.get("earlier", field.default)
+            },
         )
     else:
         parts = (type(value), *[vars(value)] * (callable(value) and hasattr(value, "__dict__")))

@@ -96,6 +96,11 @@ class Study:
         conditions, estimators = self._conditions(), dict(self.estimators or {})
         tiles = self._tiles(list(map(self._cell, conditions)), list(estimators.values()), client is None)
         calibrated = self.ci == "calibrated" and any(isinstance(one, SeriesModel) for one in estimators.values())
+        if out is not None and (begun := self._before_changed_defaults()) and begun._began(Path(out), client is None):
+            warn(
+                f"{out} was begun under an earlier release's defaults, which this run keeps. The changelog lists them."
+            )
+            return begun.run(out, client=client, progress=progress)
         if out is not None and (begun := self._in_format_1()) and Folder.holds(Path(out), 1, begun._identity(tiles)):
             warn(f"{out} was begun with ci='wald' and fill='expected', which this run keeps.")
             return begun.run(out, client=client, progress=progress)
@@ -143,6 +148,25 @@ class Study:
     def _identity(self, tiles: Sequence[Tile]) -> Any:
         cells = [(one.cell, one.truth, one.first, one.size) for one in tiles]
         return self.model, list((self.estimators or {}).items()), self.level, cells
+
+    def _before_changed_defaults(self) -> "Study | None":
+        """This study as the releases before any `changed_default` ran it; None if that is the same."""
+
+        def earlier(model: Any) -> Any:
+            changed = [one for one in fields(model) if "earlier" in one.metadata] if isinstance(model, Model) else []
+            return replace(model, **{one.name: one.metadata["earlier"] for one in changed}) if changed else model
+
+        estimators = {name: earlier(one) for name, one in (self.estimators or {}).items()}
+        study = replace(self, model=earlier(self.model), estimators=estimators)
+        return study if fingerprint(study) != fingerprint(self) else None
+
+    def _began(self, path: Path, local: bool) -> bool:
+        """Whether the folder is this study's, in either format."""
+        if not path.exists():
+            return False
+        tiles = self._tiles(list(map(self._cell, self._conditions())), list((self.estimators or {}).values()), local)
+        versions = [(self, 1), (self, 2), (self._in_format_1(), 1)]
+        return any(study and Folder.holds(path, version, study._identity(tiles)) for study, version in versions)
 
     def _in_format_1(self) -> "Study | None":
         """This study under the defaults that folders of format 1 were written with; None if it has those."""
