@@ -41,7 +41,7 @@ def measure(name, with_peer):
         )
     try:
         ratio = case.peer() / warm if case.peer and with_peer else None
-    except (ImportError, OSError, subprocess.CalledProcessError):
+    except ImportError, OSError, subprocess.CalledProcessError:
         ratio = None
     return [
         name.lstrip("*"),

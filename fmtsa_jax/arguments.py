@@ -6,13 +6,11 @@ import typing
 from collections.abc import Callable, Mapping
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fmtsa_jax.errors import InputError
-
-Public = TypeVar("Public", bound=Callable[..., Any])
 
 # What each annotation lets through, and its name. A column of a frame may be called by a number.
 _PLAIN: dict[Any, tuple[Any, str]] = {
@@ -25,7 +23,7 @@ _PLAIN: dict[Any, tuple[Any, str]] = {
 }
 
 
-def checked(public: Public) -> Public:
+def checked[Public: Callable[..., Any]](public: Public) -> Public:
     """For a function, or for a class's constructor and public methods. Lists and `Any` are left to the function."""
     if isinstance(public, type):
         for name, member in list(vars(public).items()):

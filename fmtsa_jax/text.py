@@ -5,7 +5,7 @@ import math
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -26,7 +26,7 @@ class Bullets(tuple[str, ...]):
     """Sentences that a page sets as a list."""
 
 
-Block: TypeAlias = Heading | str | Bullets | pd.DataFrame
+type Block = Heading | str | Bullets | pd.DataFrame
 
 
 class Summary(str):

@@ -5,13 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
 
 import loky
 import numpy as np
 from jaxtyping import Float, Int, Shaped
-
-Result = TypeVar("Result")
 
 # So many rows stay in the processor's cache, and are worth handing to a thread.
 _PART_ROWS = 2**19
@@ -31,7 +28,7 @@ def _usable_cores() -> int:
     return loky.cpu_count()  # which heeds affinity and a container's quota
 
 
-def map_parts(work: Callable[[slice], Result], size: int, step: int = _PART_ROWS) -> list[Result]:
+def map_parts[Result](work: Callable[[slice], Result], size: int, step: int = _PART_ROWS) -> list[Result]:
     """Runs `work` on consecutive slices of `size` things."""
     if size <= step:
         return [work(slice(0, size))]
@@ -39,7 +36,7 @@ def map_parts(work: Callable[[slice], Result], size: int, step: int = _PART_ROWS
         return list(pool.map(work, (slice(first, min(size, first + step)) for first in range(0, size, step))))
 
 
-def map_groups(work: Callable[[slice], Result], lengths: Int[np.ndarray, " group"]) -> list[Result]:
+def map_groups[Result](work: Callable[[slice], Result], lengths: Int[np.ndarray, " group"]) -> list[Result]:
     """Runs `work` on consecutive slices of groups, which have these numbers of rows."""
     return map_parts(work, len(lengths), max(1, _PART_ROWS * len(lengths) // max(1, int(lengths.sum()))))
 

@@ -116,7 +116,7 @@ def forced(monkeypatch):
 
 
 def test_the_calibration_is_the_hosts_from_one_call(forced):
-    """The people differ in their numbers of blocks, and in whether their means' effects are evident. Some have no fit."""
+    """People differ in their numbers of blocks, and in whether their means' effects are evident. One has no fit."""
     frames = [oracle.series(length, seed, skipped=0.05) for seed, length in enumerate([200, 60, 170, 110, 200])]
     frames[2]["x"], frames[3]["a"] = 1.0 * (np.arange(170) // 9 % 2), frames[3]["a"] + 3 * frames[3]["x"]
     diary = oracle.people(*frames, GOOD.assign(b=1))
@@ -138,7 +138,8 @@ def test_a_study_is_drawn_and_fitted_there_in_equal_batches_and_resumes_on_the_h
     found, calls = forced(lambda: study.run(tmp_path).estimates())
     pd.testing.assert_frame_equal(found, expected, atol=1e-6)
     assert calls.count(fitting._fit) == 3 and calls.count(simulating._draw) >= 3
-    assert len(tiles := list((tmp_path / "tiles").iterdir())) == 5
+    tiles = list((tmp_path / "tiles").iterdir())
+    assert len(tiles) == 5
     tiles[0].unlink()
     pd.testing.assert_frame_equal(study.run(tmp_path).estimates(), expected, atol=1e-6)
 

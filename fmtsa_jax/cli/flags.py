@@ -253,7 +253,7 @@ def as_flags(message: str) -> str:
     def labels(match: re.Match[str]) -> str:
         try:
             ((column, own),) = ast.literal_eval(match[1]).items()
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             return match[0]
         numbered = own.items() if isinstance(own, dict) else zip(own, itertools.count(1))
         return "--labels " + " ".join(shlex.quote(f"{column}: {label}={value}") for label, value in numbered)

@@ -95,6 +95,6 @@ def _day(text: str, order: str) -> float:
             )
             for default in (_EPOCH, datetime(1972, 3, 3))
         )
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return np.nan
     return (first - _EPOCH).days if first == second and first.time() == _EPOCH.time() else np.nan

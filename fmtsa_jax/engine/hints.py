@@ -7,14 +7,12 @@ tiny. With larger matrices the opposite hurts: it fuses whole formulas into a pr
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
-
-Tree = TypeVar("Tree")
 
 OPTIONS: dict[str, Any] = {
     # These loops run no faster at a higher level, and take a quarter longer to compile.
@@ -49,13 +47,13 @@ def unrolling() -> AbstractContextManager[None]:
     return setting(unrolled, True)
 
 
-def stored(array: Tree) -> Tree:
+def stored[Tree](array: Tree) -> Tree:
     """Has the array computed once, instead of wherever an entry is used."""
     wanted = _hinted.get() and isinstance(array, jax.core.Tracer) and array.size >= _LEAST_STORED
     return jax.lax.optimization_barrier(array) if wanted else array
 
 
-def one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
+def one_kernel[Tree](loop: Callable[..., Tree], *arguments: Any) -> Tree:
     """Compiles a loop of plain arithmetic (no scatter, no LAPACK) as a whole, as XLA itself does for tiny ones."""
     if not (_hinted.get() and _whole.get()):
         return loop(*arguments)

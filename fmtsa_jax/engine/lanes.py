@@ -5,7 +5,7 @@ Every function also takes arrays without lanes, and NumPy arrays, so that formul
 compiled likelihood and for the tables made from its results.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,9 @@ from jaxtyping import Float, Int
 
 from fmtsa_jax.engine.hints import stored
 
-AnyArray: TypeAlias = Any
-Matrix: TypeAlias = Float[AnyArray, "_row _column *#lanes"]
-Vector: TypeAlias = Float[AnyArray, " _row *#lanes"]
+AnyArray = Any
+Matrix = Float[AnyArray, "_row _column *#lanes"]
+Vector = Float[AnyArray, " _row *#lanes"]
 
 # From this inner size on, one matrix product per lane beats broadcasting across the lanes.
 _DOT_SIZE, _NUMPY_DOT_SIZE = 21, 6

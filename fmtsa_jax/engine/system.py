@@ -1,14 +1,12 @@
 """What the engine is given: a linear Gaussian system."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from fmtsa_jax.engine.lanes import AnyArray, matvec, sandwich, symmetrise
-
-Tree = TypeVar("Tree")
 
 
 class Gaussian(NamedTuple):
@@ -51,12 +49,12 @@ class System(NamedTuple):
     diffuse: Float[AnyArray, "state direction"] | None = None
 
 
-def constant(arrays: Tree) -> Tree:
+def constant[Tree](arrays: Tree) -> Tree:
     """Adds a time axis of length one: these arrays hold at every row."""
     return jax.tree.map(lambda array: jnp.asarray(array)[None], arrays)
 
 
-def choose(condition: Bool[AnyArray, "*lanes"], chosen: Tree, otherwise: Tree) -> Tree:
+def choose[Tree](condition: Bool[AnyArray, "*lanes"], chosen: Tree, otherwise: Tree) -> Tree:
     def select(left: Array, right: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(left.ndim - jnp.ndim(condition))), left, right)
 

@@ -1,7 +1,7 @@
 """Drives the solver on the host, where a finished row leaves the batch and only the objective is compiled."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,6 @@ from jaxtyping import Float, Int
 from fmtsa_jax.estimation import solver
 from fmtsa_jax.estimation.solver import Certificate, State, Status
 
-Tree = TypeVar("Tree")
 # Takes several points for each of the named problems; returns their values and gradients.
 Evaluate = Callable[
     [Float[np.ndarray, "row point free"], Int[np.ndarray, " row"]],
@@ -30,11 +29,11 @@ class Solver(NamedTuple):
 BFGS = Solver()
 
 
-def take(tree: Tree, rows: np.ndarray) -> Tree:
+def take[Tree](tree: Tree, rows: np.ndarray) -> Tree:
     return jax.tree.map(lambda array: array[rows], tree)
 
 
-def put(tree: Tree, rows: np.ndarray, part: Tree) -> None:
+def put[Tree](tree: Tree, rows: np.ndarray, part: Tree) -> None:
     jax.tree.map(lambda array, new: array.__setitem__(rows, new), tree, part)
 
 

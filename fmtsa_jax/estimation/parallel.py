@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,9 +15,6 @@ from threadpoolctl import ThreadpoolController
 from fmtsa_jax import threads
 from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.progress import show_progress
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
@@ -52,7 +49,7 @@ def own_cores(now: bool = False) -> int:
     return -(-cores() // others)
 
 
-def map_chunks(
+def map_chunks[Result](
     work: Callable[[np.ndarray], Result], chunks: Sequence[np.ndarray], progress: str = "", among: int = 0
 ) -> Iterator[tuple[np.ndarray, Result]]:
     """Runs `work` on each chunk of people, under a progress bar if `progress` names one.
@@ -84,7 +81,7 @@ def map_chunks(
             pool.shutdown(cancel_futures=True)
 
 
-def map_calls(call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def map_calls[Job, Result](call: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Runs one chunk's compiled calls side by side, which keeps all cores busy when chunks are few."""
     if (chunks := _running.get()) and chunks.stopped:
         raise CancelledError

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -18,9 +18,6 @@ from fmtsa_jax.estimation.model import Estimable
 from fmtsa_jax.estimation.series import Ragged, Series
 from fmtsa_jax.estimation.solver import State, Status
 
-Result = TypeVar("Result")
-Family = TypeVar("Family", bound=Estimable)
-
 _MOST_STEPS = 150
 
 
@@ -33,13 +30,13 @@ class Copies(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted(Generic[Family]):
+class Fitted[Family: Estimable]:
     model: Family
     series: Series
     estimates: Estimates
     pooled: bool
 
-    def map_copies(
+    def map_copies[Result](
         self,
         work: Callable[[Copies], Result],
         count: int,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -12,7 +12,7 @@ from fmtsa_jax.engine.lanes import AnyArray, namespace
 from fmtsa_jax.errors import require_shapes
 
 # Chosen rows, for `at_rows`: their numbers, or a slice.
-Rows: TypeAlias = AnyArray
+Rows = AnyArray
 
 
 def at_rows(values: Shaped[AnyArray, "... row"], rows: Rows) -> Shaped[AnyArray, "... chosen"]:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -17,7 +17,6 @@ from fmtsa_jax.estimation.objective import Objective
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.tables import COLUMNS, Numbers
 
-Family = TypeVar("Family", bound="type[Model]")
 FAMILIES: "dict[str, type[Model]]" = {}
 
 
@@ -93,7 +92,7 @@ class Model(eqx.Module):
         raise NotImplementedError
 
 
-def family(**example: Any) -> Callable[[Family], Family]:
+def family[Family: type[Model]](**example: Any) -> Callable[[Family], Family]:
     """Registers a model's class, with arguments on which the contract test tries all that a fit can do."""
 
     def register(model: Family) -> Family:

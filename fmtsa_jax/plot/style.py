@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.results.fit import Fit, require_fit
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 GREY = "#8A8A8A"
 # Okabe and Ito's palette.
@@ -29,7 +26,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def styled[**Arguments, Result](draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @wraps(draw)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with mpl.rc_context(_STYLE):

@@ -1,7 +1,7 @@
 """What a result puts on its report, as data. The layers above draw it without knowing whose it is."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -36,7 +36,7 @@ class Pictures(NamedTuple):
     person: int | None = None
 
 
-Part: TypeAlias = Block | Table | Figure | Pictures
+type Part = Block | Table | Figure | Pictures
 
 
 class Page(NamedTuple):

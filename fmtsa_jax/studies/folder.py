@@ -48,7 +48,7 @@ class Folder:
                     Found(names, arrays[f"numbers{index}"], arrays[f"status{index}"], message)
                     for index, (names, message) in enumerate(texts)
                 ]
-        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+        except OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile:
             return None
 
     def write(self, condition: int, first: int, found: Sequence[Found]) -> None:

@@ -107,7 +107,7 @@ def run_bundles(bundles: Sequence[Bundle], client: Any, among: int) -> Iterator[
             bundle = owners.pop(future)
             try:
                 found = future.result()
-            except (KilledWorker, CancelledError):  # the other tiles may yet finish
+            except KilledWorker, CancelledError:  # the other tiles may yet finish
                 lost += 1
             else:
                 yield from zip(bundle, found, strict=True)

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from fmtsa_jax.engine.linearisation import covariance_rows, inverse_root
 from fmtsa_jax.engine.tiles import Autoregression
 from fmtsa_jax.estimation import parallel
-from fmtsa_jax.estimation.calibration.design import Design, Regression, Result, in_rounds
+from fmtsa_jax.estimation.calibration.design import Design, Regression, in_rounds
 from fmtsa_jax.estimation.calibration.filtered import Filtered, Slopes, filtered
 from fmtsa_jax.estimation.information.restarts import MOST_STATES
 from fmtsa_jax.estimation.information.unrolled import Unrolled, sites_of
@@ -62,7 +62,7 @@ class ExactDesign(Design):
     def basis(self, directions: np.ndarray) -> np.ndarray:
         return directions[..., np.concatenate(self._columns)].mT
 
-    def map(
+    def map[Result](
         self, work: Callable[[Regression], Result], vectors: np.ndarray, directions: np.ndarray, people: np.ndarray
     ) -> Iterator[Result]:
         @np.errstate(all="ignore")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,8 +17,6 @@ from fmtsa_jax.estimation.series import Series
 _CELLS = 2**18
 # A person takes the room of at least so many answers, which bounds the people of a call.
 _LEAST_ANSWERS = 32
-
-Result = TypeVar("Result")
 
 
 class Regression(NamedTuple):
@@ -48,7 +46,7 @@ class Design(ABC):
         """Combines the design's columns into derivatives along the directions; None if they are those already."""
 
     @abstractmethod
-    def map(
+    def map[Result](
         self,
         work: Callable[[Regression], Result],
         vectors: Float[np.ndarray, "person parameter"],
@@ -58,7 +56,7 @@ class Design(ABC):
         """Runs `work` on all the answers of these people, some at a time."""
 
 
-def in_rounds(call: Callable[[np.ndarray], Result], parts: Sequence[np.ndarray]) -> Iterator[Result]:
+def in_rounds[Result](call: Callable[[np.ndarray], Result], parts: Sequence[np.ndarray]) -> Iterator[Result]:
     """Side by side, and so that few results wait at once."""
     for first in range(0, len(parts), size := 4 * parallel.cores()):
         yield from parallel.map_calls(call, parts[first : first + size])
@@ -87,7 +85,7 @@ class DifferencedDesign(Design):
     def basis(self, directions: np.ndarray) -> None:
         return None
 
-    def map(
+    def map[Result](
         self, work: Callable[[Regression], Result], vectors: np.ndarray, directions: np.ndarray, people: np.ndarray
     ) -> Iterator[Result]:
         points = vectors[:, None] + STEP * np.pad(directions, [(0, 0), (1, 0), (0, 0)])

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from fmtsa_jax.engine.arrays import assigned
 from fmtsa_jax.estimation import attempts, solver
 from fmtsa_jax.estimation.attempts import Problem
-from fmtsa_jax.estimation.descent import Evaluate, Tree, take, value_at
+from fmtsa_jax.estimation.descent import Evaluate, take, value_at
 from fmtsa_jax.estimation.solver import Certificate, State, Status
 
 _UNJUDGED = Status.CLOSE, Status.STALLED, Status.RUNNING
@@ -142,7 +142,7 @@ def _minimise(problem: Problem, begun: Solution, used: Bool[Array, " row"], grou
     return Solution(state._replace(status=status), certificate, cause)
 
 
-def _repeat(function: Callable[[Tree], Tree], tree: Tree, going: Callable[[Tree], Array], most: int) -> Tree:
+def _repeat[Tree](function: Callable[[Tree], Tree], tree: Tree, going: Callable[[Tree], Array], most: int) -> Tree:
     """While any row is `going`, and at `most` so often."""
     return jax.lax.while_loop(
         lambda carry: (carry[0] < most) & going(carry[1]).any(),
@@ -151,7 +151,7 @@ def _repeat(function: Callable[[Tree], Tree], tree: Tree, going: Callable[[Tree]
     )[1]
 
 
-def update(function: Callable[[Tree], Tree], tree: Tree, wanted: Bool[Array, " row"], group: int) -> Tree:
+def update[Tree](function: Callable[[Tree], Tree], tree: Tree, wanted: Bool[Array, " row"], group: int) -> Tree:
     """Replaces the `wanted` rows by `function` of them. Copies fill up the last group."""
     order, count = _in_front(wanted), wanted.sum()
 
@@ -173,7 +173,7 @@ def _in_front(wanted: Bool[Array, " row"]) -> Int[Array, " row"]:
     return jnp.argsort(~wanted, stable=True)
 
 
-def _put(tree: Tree, rows: Int[Array, " part"], part: Tree, wanted: Bool[Array, " part"]) -> Tree:
+def _put[Tree](tree: Tree, rows: Int[Array, " part"], part: Tree, wanted: Bool[Array, " part"]) -> Tree:
     def put(array: Array, new: Array) -> Array:
         nowhere = len(array) + jnp.arange(len(rows))
         return array.at[jnp.where(wanted, rows, nowhere)].set(new, mode="drop", unique_indices=True)

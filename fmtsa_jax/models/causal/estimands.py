@@ -73,7 +73,7 @@ def strategy(pattern: Any) -> Strategy:
         return pattern
     try:
         values = np.array(pattern, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array(np.nan)
     if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
         raise InputError(

@@ -202,7 +202,7 @@ def checked_start(initial: Any, size: int, choices: Sequence[str]) -> Any:
             np.asarray(part, float).reshape(shape) for part, shape in zip(initial, [size, (size, size)], strict=True)
         )
         valid = np.isfinite(mean).all() and np.allclose(cov, cov.T) and np.linalg.eigvalsh(cov)[0] >= -1e-12 * cov.max()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         valid = False
     if not valid:
         raise InputError(f"A given start is a pair: {size} means, and a {size} by {size} covariance matrix.")

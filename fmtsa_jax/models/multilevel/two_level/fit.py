@@ -52,7 +52,6 @@ class DSEMFit(MultilevelFit):
         if self.estimates is None or self.estimates.chains is None or self.estimates.people is not None:
             raise InputError("Only a fit by method='nuts' has draws to export.")
         require_extra("bayes", "arviz", "Exporting draws")
-        import arviz
         import xarray
 
         model, chains, axes = self.model, self.estimates.chains, ("chain", "draw")
@@ -75,8 +74,7 @@ class DSEMFit(MultilevelFit):
             "posterior": xarray.Dataset(posterior, places | names),
             "sample_stats": xarray.Dataset(stats, places),
         }
-        # ArviZ 1 works on xarray's own trees. Python 3.11 can only have the older one.
-        return arviz.InferenceData(**groups) if arviz.__version__ < "1" else xarray.DataTree.from_dict(groups)
+        return xarray.DataTree.from_dict(groups)
 
     # What follows serves the layers above.
 
