@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import solve_discrete_lyapunov
 from scipy.stats import entropy
 
 import fmtsa_jax as fm
-from fmtsa_jax.networks.measures import MEASURES
+from fmtsa_jax.networks.measures import DEFAULT, MEASURES
 
 QGRAPH = {
     "in_strength": "InDegree",
@@ -138,7 +139,10 @@ def test_every_family_gives_its_networks(fitter):
     assert_allclose(fm.network(fit, "between"), 0, atol=0.25)
     assert fm.graph(fit)["a"]["b"]["weight"] == temporal.loc["a", "b"] == fm.edges(fit)["weight"][1]
     assert not fm.graph(fit, "between").is_directed() and len(fm.edges(fit, "between")) == 3
-    hub = fm.centrality(fit, standardised=True, draws=200).iloc[0]
+    table = fm.centrality(fit, draws=200)
+    hub, variance = table.iloc[0], solve_discrete_lyapunov(HUB, 0.3 + 0.7 * np.eye(3)).diagonal()
+    assert_allclose(table["predictability"][:3], 1 - 1 / variance, atol=0.04)
+    assert_allclose(fm.centrality(fit, "contemporaneous", draws=0)["predictability"][:3], 0.18 / 1.3, atol=0.04)
     assert (
         "out_strength" in hub["most_central"]
         and hub["out_strength_lower"] < hub["out_strength"] < hub["out_strength_upper"]
@@ -146,14 +150,51 @@ def test_every_family_gives_its_networks(fitter):
 
 
 def test_intervals_and_ranks_follow_the_fit(study_fit):
-    chosen = {"at": {"alone": 1}, "person": 2}
-    edge = study_fit.at({"alone": 1}, ci="wald").query("person == 2 and block == 'lag'").iloc[1]
+    chosen = {"at": {"alone": 1}, "person": 2, "standardised": False}
+    edge = study_fit.at({"alone": 1}).query("person == 2 and block == 'lag'").iloc[1]
     table = fm.centrality(study_fit, draws=20_000, **chosen)
     own = table.iloc[1][["out_expected_influence", "out_expected_influence_lower", "out_expected_influence_upper"]]
-    assert_allclose(own.astype(float), edge[["estimate", "lower", "upper"]].astype(float), atol=0.06 * edge["se"])
+    assert own.iloc[0] == pytest.approx(edge["estimate"])
+    assert_allclose(own.astype(float), edge[["estimate", "lower", "upper"]].astype(float), atol=0.4 * edge["se"])
     ranks = fm.centrality_ranks(study_fit, draws=20_000, **chosen)
     assert_allclose(ranks.groupby("node")["probability"].sum(), 1)
     assert_allclose(ranks.query("rank == 1")["probability"], table["out_strength_top"])
+
+
+@pytest.mark.parametrize("cross", [0, 0.1])
+def test_intervals_cover_weak_edges_and_hold_their_estimates(cross):
+    lag = cross + (0.4 - cross) * np.eye(3)
+    fit = fm.ModeratedVAR(list("abc")).fit(many.diary(many.draw(120, 100, lag, 0, log_sd_sd=0)[0]))
+    table, normalised = (fm.centrality(fit, draws=200, normalise=flag) for flag in (False, True))
+    truth = fm.centrality(lag).iloc[0][list(DEFAULT)].to_dict()
+    truth["predictability"] = 1 - 1 / solve_discrete_lyapunov(lag, 0.3 + 0.7 * np.eye(3))[0, 0]
+    for name, true in truth.items():
+        assert ((table[f"{name}_lower"] <= true) & (true <= table[f"{name}_upper"])).mean() >= 0.91, name
+        assert all(one[name].between(one[f"{name}_lower"], one[f"{name}_upper"]).all() for one in (table, normalised))
+
+
+def test_strong_edges_have_the_usual_interval_and_units_do_not_matter():
+    frame, model = many.draw(1, 2000, HUB, 0, log_sd_sd=0)[0], fm.ModeratedVAR(list("abc"))
+    fit, other = (model.fit(many.diary(one)) for one in (frame, frame.eval("b = b / 100")))
+    table = fm.centrality(fit)
+    pd.testing.assert_frame_equal(table, fm.centrality(other), atol=1e-5)
+    assert (
+        table["out_strength"].argmax() == 0 and fm.centrality(other, standardised=False)["out_strength"].argmax() == 1
+    )
+    edges = fit.at(standardised=True).query("block == 'lag' and predictor == 'a' and outcome != 'a'")
+    width = np.linalg.norm(edges["upper"] - edges["lower"])  # the errors' correlation of 0.3 narrows it a little
+    assert 0.7 * width < table["out_strength_upper"][0] - table["out_strength_lower"][0] < width
+    before, after = np.c_[frame[list("abc")][:-1], np.ones(1999)], frame[list("abc")][1:]
+    explained = 1 - np.linalg.lstsq(before, after)[1] / 1999 / after.var(ddof=0)
+    assert_allclose(table["predictability"], explained, atol=2e-3)
+
+
+def test_a_populations_interval_allows_for_people_differing():
+    fit = fm.MultilevelVAR(["a", "b"]).fit(many.diary(many.draw(30, 100, lag_sd=0.2)[0]))
+    hub, edge = fm.centrality(fit).iloc[0], many.population(fit).loc["a -> b"]
+    assert hub["out_expected_influence"] == pytest.approx(fm.network(fit, standardised=True).loc["a", "b"])
+    width = hub["out_expected_influence_upper"] - hub["out_expected_influence_lower"]
+    assert width == pytest.approx(4.16 * edge["se"], rel=0.15)
 
 
 def test_normalisation_is_the_papers():
@@ -170,6 +211,7 @@ def test_normalisation_is_the_papers():
         (lambda fit: fm.centrality(fit, measures=["degree"]), "not an option"),
         (lambda fit: fm.network(fit, "between"), "at least 5 people"),
         (lambda _: fm.centrality(pd.DataFrame({"a": [1, 2]})), "same nodes"),
+        (lambda _: fm.centrality(A, measures=["predictability"]), "needs a fit"),
         (lambda _: fm.centrality([[0, np.nan], [1, 0]]), "empty cells"),
     ],
 )
@@ -210,6 +252,15 @@ def test_groups_differ_only_when_they_do(model, studies):
     slopes = [np.linalg.lstsq(np.c_[own[:-1], np.ones(59)], own[1:, 0])[0][1] for own in controls]
     assert edge["first"] == pytest.approx(np.mean(slopes), abs=0.05)
     assert len(fm.plot.groups(found)) == 3 and "b -> a" in found.summary()
+
+
+def test_a_dsems_centrality_at_a_predictors_value_is_the_typical_persons():
+    fit, at = fm.DSEM(["a", "b"], predictors=["arm"]).fit(two_groups(0, raised=0.4)), {"arm": "t"}
+    lag, rows = fm.network(fit, at=at).to_numpy().T, fit.at(at).query("person.isna() and block == 'innovation'")
+    cov = rows["estimate"].to_numpy()[[[0, 1], [1, 2]]]
+    variance, table = solve_discrete_lyapunov(lag, cov).diagonal(), fm.centrality(fit, at=at, draws=0)[:2]
+    assert table["out_strength"][1] == pytest.approx(abs(lag[0, 1]) * np.sqrt(variance[1] / variance[0]))
+    assert_allclose(table["predictability"], 1 - cov.diagonal() / variance)
 
 
 @pytest.mark.parametrize(

@@ -187,6 +187,7 @@ def causal(arguments: Namespace) -> str:
 def centrality(arguments: Namespace) -> str:
     arguments.out.claim(_CENTRALITY_RESULTS, [arguments.fit], source=arguments.fit)
     fitted, options = fm.load(arguments.fit), given(arguments, flags.CENTRALITY_FLAGS)
+    options.setdefault("standardised", True)  # so that the edges are those behind the centralities
     if "at" in options:
         options["at"] = inputs.pairs("--at", options["at"])
     chosen = {name: value for name, value in options.items() if name in ("kind", "at", "lag", "standardised")}

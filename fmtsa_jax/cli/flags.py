@@ -168,7 +168,7 @@ CENTRALITY_FLAGS: Flags = {
     "kind": {"choices": ["temporal", "contemporaneous", "between"]},
     "at": {**MANY, "metavar": "NAME=VALUE", "help": "moderator values, or a panel's wave and group"},
     "lag": {"type": int, "metavar": "N"},
-    "standardised": {**_SWITCH, "help": "use effects in within-person SDs"},
+    "standardised": {"action": argparse.BooleanOptionalAction, "help": "use effects in within-person SDs (default)"},
     "measures": {
         **MANY,
         "metavar": "NAME",

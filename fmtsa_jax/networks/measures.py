@@ -22,6 +22,8 @@ DEFAULT = (
     "density",
 )
 MEASURES = (*DEFAULT, "expected_force")
+# It comes from a fit, and not from the weights alone.
+PREDICTABILITY = "predictability"
 # Path lengths that differ by less than this share are tied.
 _TIE = 1e-10
 
@@ -39,6 +41,14 @@ def compute(
 
     found = np.concatenate(parallel.map_calls(tile, range(0, max(lanes, 1), width)), 2)[..., :lanes]
     return np.where(np.isfinite(flat).all((0, 1)), found, np.nan).reshape(len(names), *weights.shape[1:])
+
+
+@np.errstate(all="ignore")
+def relative(values: Float[np.ndarray, "measure node *lanes"], names: Sequence[str]) -> np.ndarray:
+    """Over the mean size among the network's nodes. Density is the whole network's, and predictability a share."""
+    typical = abs(values).mean(1, keepdims=True)
+    typical[np.isin(names, ["density", PREDICTABILITY])] = 1
+    return values / np.where(typical == 0, 1, typical)
 
 
 def _compute(names: tuple[str, ...], weights: Float[Array, "node node lane"]) -> Array:

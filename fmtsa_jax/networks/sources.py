@@ -1,6 +1,6 @@
 """One kind of network from any fit: everyone's weights, and draws of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.results.fit import Fit, require_fit
-from fmtsa_jax.results.networks import partial_correlations
+from fmtsa_jax.results.networks import ROUNDING, Draw, explained_by_others, partial_correlations
 from fmtsa_jax.results.tables import EVERYONE
 
 KINDS = ("temporal", "contemporaneous", "between")
@@ -26,16 +26,23 @@ class Request(NamedTuple):
 
 
 class Source(NamedTuple):
-    """`codes` index `people`; -1 is the population. `draw` takes some codes, a number of draws and a seed."""
+    """`codes` index `people`; -1 is the population.
+
+    Attributes:
+        draw: Of the weights, by sender and receiver.
+        predictability: Of each node's R², from so many `predictors`. It is there only if it was asked for.
+    """
 
     nodes: tuple[str, ...]
     directed: bool
     scale: str
     people: pd.Index
     codes: Int[np.ndarray, " network"]
-    draw: Callable[[np.ndarray, int, int], Float[np.ndarray, "sender receiver 1+draw network"]]
+    draw: Draw
     has_errors: bool = True
     scored: bool = False
+    predictability: Draw | None = None
+    predictors: int = 0
 
     def estimates(self, codes: np.ndarray) -> Float[np.ndarray, "sender receiver network"]:
         parts = (codes[codes < 0], codes[codes >= 0])
@@ -52,7 +59,15 @@ class Source(NamedTuple):
         return codes
 
 
-def source(fit: Any, options: Mapping[str, Any]) -> Source:
+def source(
+    fit: Any,
+    options: Mapping[str, Any],
+    *,
+    standardised: bool = False,
+    calibrated: bool = False,
+    predictability: bool = False,
+) -> Source:
+    """`standardised` is the default of that option. `calibrated` draws are as wide as the fit's own intervals."""
     if unknown := set(options) - set(Request._fields):
         raise InputError(f"There is no argument {unknown.pop()}=; a network is chosen by {', '.join(Request._fields)}.")
     request = Request(**options)
@@ -65,21 +80,38 @@ def source(fit: Any, options: Mapping[str, Any]) -> Source:
         return _given(pd.DataFrame(fit))
     require_fit(fit, wanted="a fit that has a network, or a weight matrix").require_estimates()
     nodes, temporal, scenario = tuple(fit.model.nodes), request.kind == "temporal", fit.scenario(request.at)
-    standardised = request.standardised and temporal
+    standardised = options.get("standardised", standardised) and temporal
     network = fit.between(scenario) if request.kind == "between" and nodes else fit.network(scenario, standardised)
     places = network.matrix("lag", nodes, request.lag).T if temporal else network.matrix(network.undirected, nodes)
 
-    def draw(codes: np.ndarray, count: int, seed: int) -> np.ndarray:
-        found = network.draw(codes, count, seed)
+    method, lower = fit.method() if calibrated and network.has_errors else None, np.tril_indices(len(nodes), -1)
+
+    def weights(found: np.ndarray) -> np.ndarray:
         if temporal:
             return found[places]
-        weights, lower = np.zeros((*places.shape, *found.shape[1:])), np.tril_indices(len(nodes), -1)
-        weights[lower] = found[places[lower]] if network.has_partials else partial_correlations(found[places].T).T
-        return weights + weights.swapaxes(0, 1)
+        half = np.zeros((*places.shape, *found.shape[1:]))
+        half[lower] = (
+            found[places[lower]] if network.has_partials else partial_correlations(found[places].T, ROUNDING).T
+        )
+        return half + half.swapaxes(0, 1)
 
-    scale = f"{'standardised' if standardised else fit.scale_name} effects" if temporal else "partial correlations"
-    people = _NOBODY if request.kind == "between" else fit.sample.people
-    return Source(nodes, temporal, scale, people, network.codes, draw, network.has_errors, network.scored)
+    explained = None
+    if predictability and temporal:
+        explained = fit.predictability(scenario, method)
+    elif predictability:
+        explained = network.drawing(lambda found: explained_by_others(weights(found).T).T, method)
+    return Source(
+        nodes,
+        temporal,
+        f"{'standardised' if standardised else fit.scale_name} effects" if temporal else "partial correlations",
+        _NOBODY if request.kind == "between" else fit.sample.people,
+        network.codes,
+        network.drawing(weights, method),
+        network.has_errors,
+        network.scored,
+        explained,
+        len(nodes) * network.order if temporal else len(nodes) - 1,
+    )
 
 
 def _given(frame: pd.DataFrame) -> Source:

@@ -33,7 +33,8 @@ def centrality(
     **options: Any,
 ) -> np.ndarray:
     """One network's measures with their intervals: the population's, unless a person is named. See `fm.centrality`."""
-    found = source(fit_or_weights, {name: value for name, value in options.items() if name in Request._fields})
+    chosen = {name: value for name, value in options.items() if name in Request._fields}
+    found = source(fit_or_weights, chosen, standardised=True)
     (code,), names = one_code(found, person), as_names(measures)
     whose = "" if code < 0 else f"Person {found.people[code]}. "
     table = central_nodes.centrality(fit_or_weights, measures=names, person=person, level=level, **options)[
@@ -53,7 +54,9 @@ def centrality(
         panel.set_title(name.replace("_", " ").capitalize())
     axes[0, 0].set_yticks(table.index, table["node"])
     axes[0, 0].set_ylim(len(table) - 0.5, -0.5)
-    legend = f"\nLines: {level:.0%} of draws. Filled: the most central node in that many." * ("most_central" in table)
+    legend = f"\nLines: {level:.0%} intervals. Filled: the most central node in {level:.0%} of draws." * (
+        "most_central" in table
+    )
     figure.supxlabel(f"{whose}{table['scale'][0].capitalize()}.{legend}", size=8, color="#555555")
     return axes[0]
 

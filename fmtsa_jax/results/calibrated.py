@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from fmtsa_jax.data.grid import within
 from fmtsa_jax.errors import InputError
-from fmtsa_jax.estimation import rubin
+from fmtsa_jax.estimation import rubin, wald
 from fmtsa_jax.estimation.calibration import intervals, running
 from fmtsa_jax.estimation.calibration.detrending import Clock
 from fmtsa_jax.estimation.calibration.flips import LEAST_FOR_JOINT
@@ -115,13 +115,9 @@ class Calibrated:
     @np.errstate(all="ignore")
     def numbers(self, quantities: Quantities | None, level: float) -> dict[str, np.ndarray]:
         """Columns for a table of `quantities`, or of the parameters themselves."""
-        errors, tests, inflation = self.calibration
+        errors, tests, _ = self.calibration
         labels = self.fit.model.table.labels if quantities is None else quantities.labels
-        parts = [
-            _errors(quantities, one, errors.shift[number], errors.root[number], inflation[number])
-            for number, one in enumerate(self.fit.each_estimates())
-        ]
-        values, shifts, *kinds = np.stack(parts, 1)
+        values, shifts, *kinds = self._errors(quantities)
         # From few blocks the jackknife is often too small by chance, so the model's own margin is the least.
         blocks = np.fmin.reduce(errors.df)[:, None] + 0 * values[0]
         df = np.stack([blocks, np.maximum(blocks, _MODEL_DF)])
@@ -154,6 +150,20 @@ class Calibrated:
         return {"estimate": value, "se": largest, **found, **extra}
 
     @np.errstate(all="ignore")
+    def widening(self, quantities: Quantities, level: float) -> Float[np.ndarray, "person quantity"]:
+        """The ratios of calibrated to textbook errors, for quantities that are alike and will be summed.
+
+        One quantity's margin is wide because its jackknife has few blocks. Here each ratio is steadied by the mean
+        of all instead. A pooled fit's blocks are people, who may be very few, so it keeps Student's margin too.
+        """
+        (errors, _, inflation), (robust, least) = self.calibration, self._errors(quantities)[2:]
+        own = _mean((robust / least) ** 2)
+        ratios = np.sqrt((own + np.maximum(_mean(own.T), 1)[:, None]) / 2)
+        df = np.fmin.reduce(errors.df)
+        margin = wald.limits(0 * df, _mean(inflation), level, df if self.fit.pooled else None)["upper"]
+        return np.nan_to_num(ratios, nan=1) * margin[:, None] / wald.critical_value(level)
+
+    @np.errstate(all="ignore")
     def joint_tests(self) -> tuple[Float[np.ndarray, "person set"], Float[np.ndarray, "person set"]]:
         """The score statistics and their p-values."""
         _, statistic, p = self.calibration.tests
@@ -167,6 +177,14 @@ class Calibrated:
     def noise(self) -> Float[np.ndarray, " person"]:
         """A normal deviate that is large if the items hold measurement error that the model lacks."""
         return _mean(self.calibration.errors.noise)
+
+    def _errors(self, quantities: Quantities | None) -> Float[np.ndarray, "4 imputation person quantity"]:
+        errors, _, inflation = self.calibration
+        parts = [
+            _errors(quantities, one, errors.shift[number], errors.root[number], inflation[number])
+            for number, one in enumerate(self.fit.each_estimates())
+        ]
+        return np.stack(parts, 1)
 
     def _over_imputations(self, compute: Callable[[Job, np.ndarray], Any]) -> Any:
         """People whose rows are the same in every imputation are computed once."""

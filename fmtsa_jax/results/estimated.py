@@ -1,12 +1,13 @@
 """Maximum-likelihood estimates with their data, and their uncertainty by the methods that trust the model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from fmtsa_jax.errors import FitWarning, InputError, require_shapes, warn
 from fmtsa_jax.estimation import bootstrap, rubin, sandwich, wald
@@ -22,7 +23,7 @@ from fmtsa_jax.estimation.refitting import Fitted
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.results.described import Described
 from fmtsa_jax.results.method import Method
-from fmtsa_jax.results.networks import Network
+from fmtsa_jax.results.networks import Network, Transform
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.results.tables import EVERYONE, Numbers, Rows
 
@@ -118,6 +119,11 @@ class Estimated:
             found["p"] = wald.p_values(value, found["se"])
         return found | extra
 
+    def widening(self, quantities: Quantities, method: Method) -> Float[np.ndarray, "person quantity"]:
+        """By what factor normal draws of quantities that are alike must grow to have this method's errors."""
+        se = with_errors(quantities, self.estimates)[1]
+        return np.where(np.isnan(se), 1, self.infer(quantities, method)["se"] / se)
+
     def network_of(self, quantities: Quantities, shared: bool, **described: Any) -> Network:
         """With intervals as `infer` gives them, and with normal draws of the parameters."""
         everyone = cache(partial(self.infer, quantities))
@@ -133,15 +139,25 @@ class Estimated:
             moves = np.insert(noise @ self.estimates.root[people].mT, 0, 0, axis=1)
             return quantities.compute((self.estimates.values[people, None] + moves).T, people)
 
-        levels = having(quantities.labels, Role.MEAN, Role.INTERCEPT)
+        @np.errstate(all="ignore")
+        def widening(transform: Transform, method: Method) -> np.ndarray:
+            shape = transform(draw(codes[:1], 0, 0)).shape[:-2]
+            own = Quantities(
+                (Label("network", None),) * math.prod(shape),
+                lambda values, people: transform(quantities.compute(values, people)).reshape(-1, *values.shape[1:]),
+            )
+            return self.widening(own, method)[self.places(codes)].T.reshape(*shape, -1)
+
+        codes, levels = EVERYONE if shared else self.fitted, having(quantities.labels, Role.MEAN, Role.INTERCEPT)
         personal = levels & self.pooled if shared else np.ones_like(levels)
         return Network(
             quantities.labels,
-            EVERYONE if shared else self.fitted,
+            codes,
             numbers,
             draw,
             personal,
             has_errors=self.selection is None,
+            widening=widening,
             **described,
         )
 

@@ -21,7 +21,7 @@ from fmtsa_jax.estimation.statuses import Failure
 from fmtsa_jax.results import diagnostics, forecasting, summary, tables
 from fmtsa_jax.results.findings import Candidates, Findings, may_be_stated
 from fmtsa_jax.results.method import Method
-from fmtsa_jax.results.networks import Network
+from fmtsa_jax.results.networks import Draw, Network
 from fmtsa_jax.results.page import Page
 from fmtsa_jax.results.scenarios import Values
 from fmtsa_jax.results.tables import EVERYONE, Rows
@@ -214,6 +214,10 @@ class Fit(Summarised):
 
     def network(self, scenario: Any, standardised: bool = False) -> Network:
         self.refuse("network")
+
+    def predictability(self, scenario: Any, method: Method | None) -> Draw:
+        """The share of each node's variance that the nodes' past explains. `method` is as in `Network.drawing`."""
+        self.refuse("predictability")
 
     def between(self, scenario: Any) -> Network:
         self.refuse("between-person network")

@@ -14,13 +14,13 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import FitWarning, warn
-from fmtsa_jax.estimation import parallel
+from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.estimation.statuses import BOUNDARY, CONVERGED, Failure
 from fmtsa_jax.results import summary, tables, withholding
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.method import Method
-from fmtsa_jax.results.networks import Network, between_people, summarised
+from fmtsa_jax.results.networks import Network, Transform, between_people, summarised
 from fmtsa_jax.results.page import Page, Part, Pictures, Table
 from fmtsa_jax.results.sample import Sample, Spread
 from fmtsa_jax.results.scenarios import Covariates, Scenarios, Values
@@ -176,7 +176,22 @@ class MultilevelFit(Fit):
             return found
 
         def draw(codes: np.ndarray, count: int, seed: int) -> np.ndarray:
-            return np.concatenate([part for _, part in drawn(codes, count, seed)], 2)
+            def joined(count: int) -> np.ndarray:
+                return np.concatenate([part for _, part in drawn(codes, count, seed)], 2)
+
+            if not standardised or not count:
+                return joined(count)
+            if codes[0] >= 0:
+                return np.concatenate([joined(0), joined(count)[:, 1:]], 1)
+            # The average over these people varies less than the population's would from sample to sample.
+            typical = self.network_draws(None, scenario[:, 0], True, count, seed)
+            return joined(0) + typical - typical[:, :1]
+
+        def widening(_: Transform, method: Method) -> np.ndarray:
+            """The population's errors are estimated from its people, and by maximum likelihood a little too small."""
+            df = max(1, self.outcome.people - 1)
+            student = wald.limits(np.zeros(1), np.sqrt(1 + 1 / df), method.level, np.array(df))["upper"]
+            return np.where(codes < 0, student / wald.critical_value(method.level), 1)
 
         codes = self.fitted if standardised and self.outcome.scored else np.append(-1, self.fitted)
         extrapolated = self.scenarios.extrapolated(scenario[: len(self.moderator_spread.mean)])
@@ -190,6 +205,7 @@ class MultilevelFit(Fit):
             extrapolated,
             self._node_sd(),
             scored=self.outcome.scored,
+            widening=widening,
         )
 
     def between(self, scenario: Covariates) -> Network:
@@ -268,7 +284,8 @@ class MultilevelFit(Fit):
         self, covariates: np.ndarray, standardised: bool, codes: np.ndarray, count: int, seed: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some of the `codes` at a time with their draws, the population last."""
-        average = standardised and codes[0] < 0
+        # Further covariates are predictors, which describe one typical person and no set of people.
+        average = standardised and codes[0] < 0 and len(covariates) == len(self.moderator_spread.mean)
         who = np.arange(len(self.fitted)) if average else np.searchsorted(self.fitted, codes[codes >= 0])
         sizes, total, usable = np.full(len(who), (1 + count) * len(self.network_labels(False))), 0.0, 0
         for own, part in parallel.map_chunks(
@@ -283,4 +300,4 @@ class MultilevelFit(Fit):
         if average:  # a scored fit no longer has the people of its population
             yield EVERYONE, total / np.where(usable * (not self.outcome.scored), usable, np.nan)
         elif codes[0] < 0:
-            yield EVERYONE, self.network_draws(None, covariates, False, count, seed)
+            yield EVERYONE, self.network_draws(None, covariates, standardised, count, seed)

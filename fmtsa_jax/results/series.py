@@ -28,7 +28,7 @@ from fmtsa_jax.results.estimated import Estimated, Imputation
 from fmtsa_jax.results.findings import Candidates
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.method import TEXTBOOK_KINDS, WORDS, Method
-from fmtsa_jax.results.networks import Network, between_people, partials_with_errors
+from fmtsa_jax.results.networks import Draw, Network, between_people, partials_with_errors
 from fmtsa_jax.results.page import Page, Part, Pictures
 from fmtsa_jax.results.sample import Sample
 from fmtsa_jax.results.scenarios import Covariates, Scenarios, Values
@@ -144,6 +144,11 @@ class SeriesFit(Estimated, Fit):
         )
         return dict(self._inferred.setdefault(method, numbers) if quantities is None else numbers)
 
+    def widening(self, quantities: Quantities, method: Method) -> np.ndarray:
+        if method.ci != "calibrated":
+            return super().widening(quantities, method)
+        return self.calibrated.required().widening(quantities, method.level)
+
     def parameters(self, method: Method, everyone: bool, standardised: bool = False) -> Rows:
         rows = self._split(self.table.labels, self._numbers(method, standardised), everyone)
         return rows.where(self.table.personal != everyone) if self.pooled else rows
@@ -156,6 +161,9 @@ class SeriesFit(Estimated, Fit):
 
     def network(self, scenario: Covariates, standardised: bool = False) -> Network:
         return self._network("standardised" if standardised else "network", scenario)
+
+    def predictability(self, scenario: Covariates, method: Method | None) -> Draw:
+        return self._network("predictability", scenario).drawing(np.asarray, method)
 
     def derived(self, kind: str, values: Values, steps: int = 0) -> Network:
         return self._network(kind, self.scenario(values), steps)

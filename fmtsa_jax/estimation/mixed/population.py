@@ -74,10 +74,16 @@ class Shrunken(NamedTuple):
         return np.sqrt(np.vecdot(self.root, self.root) + np.vecdot(self.response, self.response))
 
     def draw(
-        self, people: np.ndarray, seeds: draws.Seeds, shared: Float[np.ndarray, "problem coefficient draw"]
+        self,
+        people: np.ndarray,
+        seeds: draws.Seeds,
+        shared: Float[np.ndarray, "problem coefficient draw"],
+        mixing: Float[np.ndarray, "problem problem"] | None = None,
     ) -> Float[np.ndarray, "problem person effect draw"]:
+        """`mixing` is a root of the correlations between the problems' errors."""
         (problems, _, size), count = self.values.shape, shared.shape[-1]
         own = draws.Streams(seeds).draw("normal", count, problems, size).reshape(len(people), count, problems, size)
+        own = own if mixing is None else mixing @ own
         moves = self.root[:, people] @ own.transpose(2, 0, 3, 1) + self.response[:, people] @ shared[:, None]
         return self.values[:, people, :, None] + moves
 

@@ -113,3 +113,14 @@ def network(model: BoundPanel, group: int, time: int, standardised: bool) -> Qua
 
     lags = [Label.of_effect(to, of) for to in names for of in names]
     return Quantities((*lags, *covariances("innovation", names), *covariances("between", names)), compute)
+
+
+def predictability(model: BoundPanel, group: int, time: int) -> Quantities:
+    """The share of one wave's within-person variance that the wave before explains."""
+
+    def compute(reported: np.ndarray, _: np.ndarray) -> np.ndarray:
+        waves = model.waves(reported)[group]
+        shares = 1 - diagonal(waves.innovation[time]) / diagonal(within_variances(waves)[time])
+        return shares.reshape(-1, *reported.shape[1:])
+
+    return Quantities(tuple(Label("predictability", name) for name in model.variables), compute)

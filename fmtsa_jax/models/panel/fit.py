@@ -1,8 +1,9 @@
 """The public `PanelFit`."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from fmtsa_jax.results import summary, tables
 from fmtsa_jax.results.estimated import Estimated
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.method import TEXTBOOK_KINDS, WORDS, Method
-from fmtsa_jax.results.networks import Network
+from fmtsa_jax.results.networks import Draw, Network
 from fmtsa_jax.results.page import Figure, Page
 from fmtsa_jax.results.scenarios import Values
 from fmtsa_jax.results.tables import COLUMNS, EVERYONE, Rows, criteria
@@ -148,6 +149,12 @@ class PanelFit(Estimated, Fit):
         return dict(values or {})
 
     def network(self, scenario: dict[str, Any], standardised: bool = False) -> Network:
+        return self._at_wave(partial(derived.network, standardised=standardised), scenario)
+
+    def predictability(self, scenario: dict[str, Any], method: Method | None) -> Draw:
+        return self._at_wave(derived.predictability, scenario).drawing(np.asarray, method)
+
+    def _at_wave(self, quantities: Callable[..., Quantities], scenario: dict[str, Any]) -> Network:
         self.model.waves(self.estimates.values[0])
         structure, places, ambiguous = self.model.structure, [], dict[str, str]()
         for name, choices in [("group", structure.groups), ("wave", structure.waves[1:])]:
@@ -158,9 +165,7 @@ class PanelFit(Estimated, Fit):
                     ambiguous.setdefault(
                         block, f"This network differs by {name}. Choose one, as in at={ {name: choices[0]} }."
                     )
-        return self.network_of(
-            derived.network(self.model, places[0], 1 + places[1], standardised), True, ambiguous=ambiguous
-        )
+        return self.network_of(quantities(self.model, places[0], 1 + places[1]), True, ambiguous=ambiguous)
 
     def between(self, scenario: dict[str, Any]) -> Network:
         return self.network(scenario)._replace(undirected="between")

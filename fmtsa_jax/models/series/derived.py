@@ -13,8 +13,10 @@ from fmtsa_jax.estimation import device
 from fmtsa_jax.estimation.labels import Label, Role, correlations, covariances
 from fmtsa_jax.estimation.model import Quantities
 from fmtsa_jax.models.series import blocks, links
-from fmtsa_jax.models.series.dynamics import Params
+from fmtsa_jax.models.series.dynamics import Params, autoregression
 from fmtsa_jax.models.series.layout import Layout
+from fmtsa_jax.results.method import Method
+from fmtsa_jax.results.networks import Draw, Network
 
 
 class Process:
@@ -46,6 +48,9 @@ class Process:
     def implied(self) -> list[np.ndarray]:
         variance = self.variance()[np.tril_indices(self.size)]
         return [self._mean(), variance, self._correlations(), self.largest_root()]
+
+    def predictability(self) -> list[np.ndarray]:
+        return [1 - diagonal(self.cov) / diagonal(self.variance())]
 
     def response(self, steps: int) -> list[np.ndarray]:
         """Further states may share in the nodes' innovations, as a moving average's do."""
@@ -81,7 +86,7 @@ def quantities(
     steps: int,
     covariates: Float[np.ndarray, "term person"],
 ) -> Quantities:
-    """The `"network"`, the `"standardised"` network, the `"implied"` moments or the `"response"`."""
+    """The `"network"`, the `"standardised"` one, the `"implied"` moments, `"predictability"` or the `"response"`."""
     observed = all(label.role is not Role.LOADING for label in layout.cells)
     means, lags = blocks.means(nodes).labels, blocks.lags(nodes, layout.index["lag"].shape[1] // len(nodes)).labels
     intercepts, errors = (
@@ -102,6 +107,7 @@ def quantities(
         ),
         "standardised": ([*lags, *related], Process.standardised),
         "implied": ([*means, *covariances("variance", nodes), *related, Label("stability", None)], Process.implied),
+        "predictability": ([Label("predictability", name) for name in nodes], Process.predictability),
         "response": (responses, lambda own: own.response(steps)),
     }
 
@@ -110,6 +116,21 @@ def quantities(
         return np.concatenate([part.reshape(-1, *reported.shape[1:]) for part in parts])
 
     return Quantities(tuple(kinds[kind][0]), compute)
+
+
+def predictability(
+    network: Network, nodes: Sequence[str], method: Method | None, cov: Float[np.ndarray, "node node"] | None = None
+) -> Draw:
+    """From a network's lagged effects, and its innovations or else this `cov`."""
+    lags = np.concatenate([network.matrix("lag", nodes, lag + 1) for lag in range(network.order)], 1)
+
+    def explained(found: np.ndarray) -> np.ndarray:
+        lanes = found.reshape(len(found), -1)
+        innovation = lanes[network.matrix("innovation", nodes)] if cov is None else cov[..., None] + 0 * lanes[0]
+        (shares,) = Process(autoregression, {"lag": lanes[lags], "innovation": innovation}).predictability()
+        return shares.reshape(-1, *found.shape[1:])
+
+    return network.drawing(explained, method)
 
 
 def settled_cov(

@@ -9,7 +9,6 @@ from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import Moderator, of_people
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.networks import measures
-from fmtsa_jax.networks.central_nodes import relative
 from fmtsa_jax.networks.outcome.options import OutcomeOptions
 from fmtsa_jax.networks.sources import source
 from fmtsa_jax.results.multilevel import MultilevelFit
@@ -34,7 +33,7 @@ def network_names(model: OutcomeOptions, nodes: Sequence[str]) -> list[str]:
 def of_networks(model: OutcomeOptions, fit: MultilevelFit) -> Float[np.ndarray, "person feature"]:
     """Of everyone in the fit's sample; NaN for those who were left out."""
     values = measures.compute(source(fit, {}).estimates(fit.fitted), model.measures)
-    values = relative(values, model.measures) if model.normalise else values
+    values = measures.relative(values, model.measures) if model.normalise else values
     rows = np.concatenate(
         [own[: 1 if name == "density" else None] for name, own in zip(model.measures, values, strict=True)]
     )

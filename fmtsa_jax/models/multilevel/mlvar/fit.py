@@ -24,8 +24,10 @@ from fmtsa_jax.models.multilevel.mlvar import generating, stages
 from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
 from fmtsa_jax.models.multilevel.mlvar.products import Products, Scales, others
 from fmtsa_jax.models.multilevel.screening import require_random_lags
+from fmtsa_jax.models.series.derived import predictability
+from fmtsa_jax.results.method import Method
 from fmtsa_jax.results.multilevel import MultilevelFit, Outcome
-from fmtsa_jax.results.networks import GROUP_CONTRASTS
+from fmtsa_jax.results.networks import GROUP_CONTRASTS, Draw, from_partials
 from fmtsa_jax.results.sample import Sample, require_diary
 from fmtsa_jax.results.tables import Numbers, criteria
 from fmtsa_jax.text import count
@@ -104,16 +106,31 @@ class MultilevelVARFit(MultilevelFit):
             [wald.numbers(next(temporal), next(temporal), level), spreads.correlation_numbers(partials, errors, level)]
         )
 
+    def predictability(self, scenario: np.ndarray, method: Method | None) -> Draw:
+        """Everyone has the population's innovations, as the regressions assume."""
+        sd = np.sqrt(self.estimates.first.noise) * self._units[1]
+        return predictability(self.network(scenario), self.model.variables, method, self._related * np.outer(sd, sd))
+
+    @property
+    def _related(self) -> Float[np.ndarray, "item item"]:
+        """The innovations' correlations; NaN if the contemporaneous network implies none."""
+        partials = np.zeros((len(self.model.variables),) * 2)
+        partials[np.tril_indices(len(partials), -1)] = self.estimates.contemporaneous[0]
+        cov = from_partials(partials + partials.T)
+        return cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
+
     def network_labels(self, standardised: bool) -> Sequence[Label]:
         return [label for label in self.model.person_labels if label.role is not Role.INTERCEPT]
 
     def network_draws(
         self, who: np.ndarray | None, covariates: np.ndarray, standardised: bool, draws: int, seed: int
     ) -> np.ndarray:
-        """The equations are fitted apart, so their draws are independent; so are those of the undirected edges."""
+        """The equations are fitted apart, but err together as their innovations do. Undirected edges do not."""
+        mixing = np.linalg.cholesky(own) if np.isfinite(own := self._related).all() else np.eye(len(own))
         found, size = self.estimates, len(self.model.variables)
         population = found.first.population
         shared, units = population.errors(draws, seed), self.effect_units[:, None, 1:] ** (not standardised)
+        shared = np.tensordot(mixing, shared, 1)
         if who is None:
             values = population.coefficients[:, None]
             drawn = (population.coefficients[..., None] + population.coefficient_root @ shared)[:, None]
@@ -121,10 +138,12 @@ class MultilevelVARFit(MultilevelFit):
         else:
             partials, errors = found.own_contemporaneous[:, who]
             seeds = person_seeds(self.sample.people[self.fitted[who]], seed)
-            values, drawn = found.people.values[:, who], found.people.draw(who, seeds, shared)
-            if standardised:
-                sd = self.sample.overview.answers.sd[:, self.fitted[who]] / found.scales.sd[:, None]
-                units = sd.T / np.where(sd > 1e-9, sd, np.nan)[..., None]
+            values, drawn = found.people.values[:, who], found.people.draw(who, seeds, shared, mixing)
+        if standardised:
+            sd = self.sample.overview.answers.sd[:, self.fitted if who is None else self.fitted[who]]
+            sd = sd / found.scales.sd[:, None]
+            units = sd.T / np.where(sd > 1e-9, sd, np.inf)[..., None]  # nothing moves an item that never varies
+            units = units.mean(1, keepdims=True) if who is None else units
         lags = np.concatenate([values[..., None], drawn], 3)[:, :, 1 : 1 + size] * units[..., None]
         noise = Streams(numbered(seeds, np.zeros(len(seeds), int))).draw("normal", 1 + draws, partials.shape[1])
         noise = noise.reshape(len(seeds), 1 + draws, partials.shape[1]).T

@@ -24,11 +24,12 @@ from fmtsa_jax.models.multilevel.two_level.bound import BoundTwoLevel
 from fmtsa_jax.models.multilevel.two_level.fitting import Problem, Settings, TwoLevelEstimates
 from fmtsa_jax.models.multilevel.two_level.people import People
 from fmtsa_jax.models.multilevel.two_level.withholding import without_predictors
+from fmtsa_jax.models.series.derived import predictability
 from fmtsa_jax.results import tables
 from fmtsa_jax.results.findings import Candidates
 from fmtsa_jax.results.method import Method
 from fmtsa_jax.results.multilevel import MultilevelFit
-from fmtsa_jax.results.networks import GROUP_CONTRASTS, Network, summarised
+from fmtsa_jax.results.networks import GROUP_CONTRASTS, Draw, summarised
 from fmtsa_jax.results.scenarios import Covariates, Values
 from fmtsa_jax.results.tables import COLUMNS, EVERYONE, Numbers, Rows
 
@@ -100,12 +101,8 @@ class DSEMFit(MultilevelFit):
             super().scenario({name: value for name, value in dict(values or {}).items() if name not in chosen}), typical
         ]
 
-    def network(self, scenario: Covariates, standardised: bool = False) -> Network:
-        if standardised and len(scenario) > len(self.model.within.terms):
-            raise InputError(
-                "Standardised effects are averages over people, so they cannot be taken at a predictor's value."
-            )
-        return super().network(scenario, standardised)
+    def predictability(self, scenario: Covariates, method: Method | None) -> Draw:
+        return predictability(self.network(scenario), list(self.model.nodes), method)
 
     def candidates(self, method: Method) -> Candidates:
         """Base values hold at zero, where nobody may be. So effects between variables are the typical person's."""
