@@ -15,7 +15,10 @@ class Aside(str):
 
 
 class Dominated(Aside):
-    """A note that an item nearly always has one value."""
+    """A note that an item nearly always has one value. It is the `finding`, said of some `people`."""
+
+    finding: str
+    people: pd.Index
 
 
 class Heading(NamedTuple):

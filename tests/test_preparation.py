@@ -151,6 +151,14 @@ def test_summaries_name_stuck_and_constant_items_and_every_step():
     assert "a is at its floor" in fm.ModeratedVAR(["a", "b"]).fit(diary.select([1])).summary()
 
 
+def test_a_detrended_item_is_named_for_those_people_who_are_kept():
+    frame = oracle.series(skipped=0)
+    stuck = frame.assign(a=frame["a"].where(frame["t"] % 5 == 0, 10))
+    diary = oracle.people(frame, stuck, stuck).detrend(["a"])
+    assert "for 2 people: 1, 2." in " ".join(diary.notes) and "for 1 person: 2." in " ".join(diary.select([0, 2]).notes)
+    assert "70%" not in " ".join(diary.select([0]).notes)
+
+
 @pytest.mark.parametrize(
     "values",
     [

@@ -134,15 +134,27 @@ def item_notes(name: str, values: Float[np.ndarray, " row"], grid: Grid) -> Iter
     often = f"in at least {STUCK_SHARE:.0%} of answers"
     inside = (usual > floor) & (usual < ceiling)
     which = f"the value {usual[inside][0]:g}" if len(np.unique(usual[inside])) == 1 else "one value"
-    for kind, finding, affected in [
-        (str, "never varies", (low == high) & (answers > 1)),
-        (Dominated, f"is at its floor ({floor:g}) {often}", usual == floor),
-        (Dominated, f"is at its ceiling ({ceiling:g}) {often}", usual == ceiling),
-        (Dominated, f"has {which} {often}", inside),
+    if (constant := (low == high) & (answers > 1)).any():
+        yield _said_of(f"{name} never varies", grid.people[constant], grid)
+    for finding, affected in [
+        (f"is at its floor ({floor:g})", usual == floor),
+        (f"is at its ceiling ({ceiling:g})", usual == ceiling),
+        (f"has {which}", inside),
     ]:
-        if affected.any():
-            who = f" for {count(int(affected.sum()), 'person', 'people')}: {listing(grid.people[affected])}"
-            yield kind(f"{name} {finding}{who * (len(grid.people) > 1)}.")
+        yield from dominated(f"{name} {finding} {often}", grid.people[affected], grid)
+
+
+def dominated(finding: str, people: pd.Index, grid: Grid) -> Iterator[Dominated]:
+    """A note, if any of these people are on the grid."""
+    if len(people := people[people.isin(grid.people)]):
+        note = Dominated(_said_of(finding, people, grid))
+        note.finding, note.people = finding, people
+        yield note
+
+
+def _said_of(finding: str, people: pd.Index, grid: Grid) -> str:
+    who = f" for {count(len(people), 'person', 'people')}: {listing(people)}"
+    return f"{finding}{who * (len(grid.people) > 1)}."
 
 
 def _ranges(values: np.ndarray, rows: slice, grid: Grid) -> Float[np.ndarray, "4 person"]:

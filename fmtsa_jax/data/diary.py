@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.data import columns, expressions, joining, plausibility, preparation, reading, wide
 from fmtsa_jax.data.building import Rules, build
-from fmtsa_jax.data.description import Description, item_notes
+from fmtsa_jax.data.description import Description, dominated, item_notes
 from fmtsa_jax.data.gridded import Gridded, Roles
 from fmtsa_jax.data.header import ROW_NAMES, FileOptions
 from fmtsa_jax.data.stamps import Calendar
@@ -217,7 +217,13 @@ class Diary:
     def select(self, people: Sequence[Any]) -> Self:
         chosen = columns.among(self.grid.people, people)
         note = f"Kept {chosen.sum():,} of {count(len(chosen), 'person', 'people')}."
-        return self._changed(self._table.keep(chosen), note)
+        diary = self._changed(self._table.keep(chosen), note)
+        diary.notes = tuple(  # none may speak of people who are gone
+            kept
+            for one in diary.notes
+            for kept in (dominated(one.finding, one.people, diary.grid) if isinstance(one, Dominated) else [one])
+        )
+        return diary
 
     def daily(self, how: str | Mapping[str, str] = "mean") -> Self:
         """One occasion a day: the `"mean"`, `"sum"`, `"min"`, `"max"`, `"first"` or `"last"` of each numeric column.
@@ -248,7 +254,9 @@ class Diary:
         diary = self.with_numbers(flat, f"Removed each person's linear trend from {', '.join(names)}.")
         # Afterwards no two answers are equal, but the item is as dominated by one value as it was.
         found = (note for name in names for note in item_notes(name, self.numbers(name), self.grid))
-        diary.notes += tuple(Dominated(f"Before detrending, {note}") for note in found if isinstance(note, Dominated))
+        for note in found:
+            if isinstance(note, Dominated):
+                diary.notes += tuple(dominated(f"Before detrending, {note.finding}", note.people, self.grid))
         return diary
 
     def __repr__(self) -> str:
