@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import linalg, optimize, stats
 
 import fmtsa_jax as fm
 from fmtsa_jax.cli import main
 from fmtsa_jax.engine import Gaussian, Occasion
+from fmtsa_jax.estimation import separate
 
 TWO = {"f1": ["y1", "y2", "y3"], "f2": ["y4", "y5", "y6"]}
 ONE = {"f": ["y1", "y2", "y3", "y4"]}
@@ -45,11 +46,15 @@ def test_a_residuals_innovation_variance_has_a_variances_skewed_interval():
     assert (table["upper"] - table["estimate"] > 1.1 * (table["estimate"] - table["lower"])).all()
 
 
-def test_stationary_likelihood_and_scores_match_one_large_gaussian(fit):
-    lag, innovation = block(fit, "lag").reshape(2, 2), block(fit, "innovation")[[[0, 1], [1, 2]]]
-    steady, times = linalg.solve_discrete_lyapunov(lag, innovation), range(150)
+def over_time(lag, innovation, length):
+    """The factors' covariance over all occasions."""
+    steady, times = linalg.solve_discrete_lyapunov(lag, innovation), range(length)
     powers = [np.linalg.matrix_power(lag, step) @ steady for step in times]
-    factors = np.block([[powers[t - s] if t >= s else powers[s - t].T for s in times] for t in times])
+    return np.block([[powers[t - s] if t >= s else powers[s - t].T for s in times] for t in times])
+
+
+def test_stationary_likelihood_and_scores_match_one_large_gaussian(fit):
+    factors = over_time(block(fit, "lag").reshape(2, 2), block(fit, "innovation")[[[0, 1], [1, 2]]], 150)
     values = answers.data("dynamic_factor").iloc[:150, 1:].to_numpy()
     known = ~np.isnan(values.ravel())
     loading = np.kron(np.eye(150), linalg.block_diag(*block(fit, "loading").reshape(2, 3, 1)))[known]
@@ -79,6 +84,107 @@ def test_an_unidentified_model_says_so():
         fit = fm.DynamicFactor({"f": ["y1", "y2"]}, lags=0).fit(diary())
     assert fit.glance()["status"][0] == "not_identified"
     assert fit.tidy()["estimate"].isna().all()
+
+
+def one_shock(people, length=40, second=1):
+    """Both factors get the same innovation, the `second` so many times."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(50 + length, people, 1)) * [1, second]
+    for step in range(1, len(factors)):
+        factors[step] += factors[step - 1] * [0.7, -0.3]
+    values = factors[50:].repeat(3, 2) + 0.7 * rng.normal(size=(length, people, 6))
+    rows = pd.DataFrame(values.swapaxes(0, 1).reshape(-1, 6), columns=[*TWO["f1"], *TWO["f2"]])
+    return fm.Diary(rows.assign(id=rows.index // length, t=rows.index % length), person="id", occasion="t")
+
+
+@pytest.fixture(scope="module")
+def perfect():
+    with pytest.warns(fm.FitWarning, match="have estimates on a boundary"):
+        return fm.DynamicFactor(TWO).fit(one_shock(6))
+
+
+def on_the_boundary(fit, words="correlate perfectly"):
+    fits = fit.glance()
+    return fits[fits["message"].str.contains(words)]
+
+
+def test_a_perfect_correlation_has_the_best_estimates_that_it_allows(perfect):
+    """SciPy searches over one shock's two weights, on one large Gaussian."""
+    person, loglik = on_the_boundary(perfect).iloc[0][["person", "loglik"]]
+    found = perfect.tidy().query("person == @person")["estimate"].to_numpy()
+    values = one_shock(6).select([person]).to_frame()[[*TWO["f1"], *TWO["f2"]]].to_numpy()
+
+    def loss(free):
+        mean, weights, error, lag, shock = np.split(free, [6, 10, 16, 20])
+        loading = np.kron(np.eye(40), linalg.block_diag(*np.insert(weights, [0, 2], 1).reshape(2, 3, 1)))
+        cov = loading @ over_time(lag.reshape(2, 2), np.outer(shock, shock), 40) @ loading.T
+        root = linalg.cholesky(cov + np.diag(np.tile(error, 40)), lower=True)
+        whitened = linalg.solve_triangular(root, (values - mean).ravel(), lower=True)
+        return whitened @ whitened / 2 + np.log(root.diagonal() * np.sqrt(2 * np.pi)).sum()
+
+    start = np.r_[np.delete(found[:22], [6, 9]), found[22:24] / np.sqrt(found[22])]
+    best = optimize.minimize(loss, start, options={"maxiter": 3})
+    assert loglik == pytest.approx(-best.fun, abs=1e-3)
+    assert_allclose(best.x, start, atol=1e-3)
+    assert abs(optimize.approx_fprime(start, loss)).max() < 0.02
+
+
+def test_a_fit_on_the_boundary_says_so_and_works_like_any_other(perfect, tmp_path):
+    edge = on_the_boundary(perfect)
+    assert len(edge) >= 2 and set(edge["status"]) == {"boundary"} and "more have estimates" in perfect.summary()
+    table = perfect.at(standardised=True).merge(edge["person"])
+    related, lags = table.query("block == 'innovation_correlation'"), table.query("block == 'lag'")
+    assert (related["estimate"] > 0.999).all() and related["lower"].isna().all()
+    assert ((lags["lower"] < lags["estimate"]) & (lags["estimate"] < lags["upper"])).all()
+    assert fm.centrality(perfect, draws=50)["predictability_upper"].notna().all()
+    assert fm.edges(perfect, "contemporaneous")["weight"].notna().all()
+    pd.testing.assert_frame_equal(fm.load(fm.save(perfect, tmp_path / "fit.zip", data=False)).tidy(), perfect.tidy())
+
+
+@pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
+def test_people_whom_a_device_finds_beyond_the_boundary_go_to_the_host(perfect, monkeypatch):
+    plain = fm.DynamicFactor(TWO, keep_boundary=False).fit(one_shock(6))
+    assert np.array_equal(plain.glance()["loglik"].isna(), perfect.glance().index.isin(on_the_boundary(perfect).index))
+    monkeypatch.setattr(separate, "can_compile", lambda _: True)
+    monkeypatch.setattr(separate, "fit_pieces", lambda *_: [(np.arange(6), plain.estimates, np.zeros(6, bool))])
+    pd.testing.assert_frame_equal(fm.DynamicFactor(TWO).fit(one_shock(6)).tidy("wald"), perfect.tidy("wald"), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
+def test_pooled_twins_on_the_boundary_have_the_single_fits_estimates(perfect):
+    person = on_the_boundary(perfect)["person"].iloc[0]
+    rows = one_shock(6).select([person]).to_frame()
+    twins = fm.Diary(pd.concat([rows.assign(person=1), rows.assign(person=2)]), person="person", occasion="occasion")
+    pooled = fm.DynamicFactor(TWO).fit(twins, pooled=True)
+    assert len(on_the_boundary(pooled))
+    own = perfect.tidy("wald").query("person == @person and block == 'lag'")["estimate"]
+    assert_allclose(pooled.tidy("wald").query("block == 'lag'")["estimate"], own, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
+def test_the_items_of_a_factor_without_variance_are_plain_noise():
+    fixed = dict.fromkeys(["f1 -> f2", "f2 -> f1", "f2 -> f2", "f1 <-> f2"], 0)
+    data = one_shock(4, second=0)
+    fit = fm.DynamicFactor(TWO, fixed=fixed | {f"loading(f2, {item})": 1 for item in TWO["f2"]}).fit(data)
+    person = on_the_boundary(fit, "variance of 'f2' is zero")["person"].iloc[0]
+    table = fit.tidy("wald").query("person == @person")
+    variances = data.select([person]).to_frame()[TWO["f2"]].var(ddof=0)
+    assert_allclose(table.query("block == 'error'")["estimate"][3:], variances, rtol=1e-3)
+    assert 0 <= table["estimate"].iloc[-1] < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::fmtsa_jax.errors.FitWarning")
+def test_real_people_with_opposite_moods_all_get_estimates(real_data):
+    """Their maxima lie in corners: a root tends to 1, or a factor's first item stops measuring it."""
+    data = fm.Diary(real_data / "rowland2020/data_affect.csv", person="subjno", day="dayno", beep="beep")
+    items = [f"emo{number}_m" for number in (1, 2, 3, 5, 6, 7)]
+    fit = fm.DynamicFactor({"good": items[:3], "bad": items[3:]}).fit(data.select([13, 19, 122]))
+    assert len(on_the_boundary(fit, "that boundary")) == 3 and np.isfinite(fit.glance()["loglik"]).all()
+    missing = fit.tidy("wald").query("estimate.isna()")
+    assert (
+        set(missing["person"]) == {122} and set(missing["predictor"]) == {"bad"} and "loading" in set(missing["block"])
+    )
+    assert fit.implied(ci="wald").query("person == 122 and block == 'variance'")["estimate"].isna().all()
 
 
 def test_units_and_the_choice_of_scale_change_only_what_algebra_says(fit):

@@ -272,6 +272,14 @@ def test_a_folder_of_format_1_is_resumed_with_the_intervals_it_was_begun_with(tm
         replace(study, ci="wald").run(tmp_path / "new")
 
 
+def test_a_model_inside_another_gets_its_earlier_defaults_too():
+    def study(**options):
+        model = fm.Multilevel(fm.DynamicFactor({"f": ["a", "b", "c"]}, **options))
+        return fm.Study(model, {}, fm.Design(people=9, occasions=9))
+
+    assert study()._before_changed_defaults().model.model == study(keep_boundary=False).model.model
+
+
 def test_power_is_that_of_the_noncentral_t():
     found = fm.power(
         WHITE,

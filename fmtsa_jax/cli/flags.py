@@ -116,6 +116,10 @@ FACTOR_FLAGS: Flags = {
     "factors": {**MANY, "metavar": "NAME=ITEM,ITEM", "required": True, "help": "such as mood=sad,down,low"},
     "residual_ar": {**_SWITCH, "help": "give each item's error an autoregression"},
     "correlated": {"nargs": 2, "action": "append", **COLUMN, "help": "two items whose errors covary"},
+    "keep_boundary": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "give estimates also at a perfect correlation or a zero variance (default)",
+    },
     **{
         name: flag
         for name, flag in MODEL_FLAGS.items()

@@ -1,6 +1,6 @@
 """What a model family supplies to be fitted. Everything else is inherited."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +31,19 @@ class Quantities(NamedTuple):
     compute: Callable[
         [Float[np.ndarray, "row point person"], Int[np.ndarray, " person"]], Float[np.ndarray, "quantity point person"]
     ]
+
+
+class Boundary(NamedTuple):
+    """A covariance matrix that may be singular at the estimates. A model that has one offers it as `boundary`.
+
+    Attributes:
+        index: The internal values that form it, or -1 for a zero: the base, then the effects of the `covariates`.
+        words: From internal values, and the terms' weights at some occasions, to sentences on what is singular.
+    """
+
+    index: Int[np.ndarray, "term size size"]
+    covariates: Sequence[int]
+    words: Callable[[Float[np.ndarray, " internal"], Float[np.ndarray, "site term"]], list[str]]
 
 
 # From vectors (point, parameter) and whose they are, to log-likelihoods and their gradients.

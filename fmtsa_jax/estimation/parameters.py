@@ -199,9 +199,9 @@ class Coordinates(NamedTuple):
     def report(
         self, table: ParameterTable, point: AnyArray, root: AnyArray, held: AnyArray
     ) -> tuple[Float[AnyArray, "person row"], Float[AnyArray, "person row free"]]:
-        """Values and the root of their covariance in the user's units, with held rows exactly at their bound."""
+        """Values and the root of their covariance in the user's units, with held rows exactly at any bound."""
         bounded = table.by_row(1.0 * held) > 0
-        values = namespace(point).where(bounded, table.lower, self.reported(point))
+        values = namespace(point).where(bounded & np.isfinite(table.lower), table.lower, self.reported(point))
         return values, self.reported.matrix @ root * ~bounded[..., None]
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fmtsa_jax.estimation.attempts import Problem, solve
+from fmtsa_jax.estimation import boundary
+from fmtsa_jax.estimation.attempts import Problem
 from fmtsa_jax.estimation.concentrated import Concentrated
 from fmtsa_jax.estimation.descent import BFGS, Solver
 from fmtsa_jax.estimation.estimates import Estimates
@@ -49,7 +50,7 @@ def _fit(model: StateSpace, series: Series, progress: bool, method: Solver) -> E
         problem = Problem(
             objective, joint.faults, starts[..., own:], curvature, coordinates.lower[:, own:], False, method
         )
-        best, certificate, failures = solve(problem, table.free[own:])
+        best, certificate, failures = boundary.solve(problem, model, joint.merged, coordinates.internal)
     if failures:
         estimates.status[:], estimates.message[:] = failures[0]
     if best.status[0] == Status.MINIMUM:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fmtsa_jax.estimation import device, parallel
-from fmtsa_jax.estimation.attempts import Problem, solve
+from fmtsa_jax.estimation import boundary, device, parallel
+from fmtsa_jax.estimation.attempts import Problem
 from fmtsa_jax.estimation.batch import Batch, chunks
 from fmtsa_jax.estimation.compiled import pieces
 from fmtsa_jax.estimation.compiled.calling import can_compile
@@ -13,6 +13,7 @@ from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.model import Estimable, StateSpace
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.solver import Status
+from fmtsa_jax.estimation.statuses import BOUNDARY
 
 
 def fit_separately(model: StateSpace, series: Series, progress: bool = False, method: Solver = BFGS) -> Estimates:
@@ -21,7 +22,9 @@ def fit_separately(model: StateSpace, series: Series, progress: bool = False, me
     lengths, left = series.people.counts, np.ones(len(series), bool)
     whole = method is BFGS and can_compile(model)
     for chunk, part, refused in fit_pieces(model, series, title) if whole else ():
-        estimates[chunk], left[chunk] = part, refused  # the host finds the words for a refusal
+        # The host finds the words for a refusal, and the estimates on a boundary.
+        beyond = (part.status == BOUNDARY) & np.isnan(part.loglik) & (boundary.of(model) is not None)
+        estimates[chunk], left[chunk] = part, refused | beyond
     people = np.flatnonzero(left)
     with device.accelerated(not whole and pieces.is_large(model, lengths)):
         for chunk, part in parallel.map_chunks(
@@ -40,7 +43,7 @@ def fit_chunk(model: Estimable, series: Series, method: Solver = BFGS) -> Estima
         return estimates
     batch = Batch(model, series.take(people) if refused else series)
     problem = Problem(batch, batch.faults, *batch.starting_values(), batch.coordinates.lower, method=method)
-    best, certificate, failures = solve(problem, model.table.free)
+    best, certificate, failures = boundary.solve(problem, model, batch.series, batch.coordinates.internal)
     estimates.record({people[row]: failure for row, failure in failures.items()})
     found = best.status == Status.MINIMUM
     values, root = batch.coordinates.report(model.table, best.point, certificate.root, best.held)

@@ -16,7 +16,7 @@ from fmtsa_jax.estimation.model import StartingValues
 from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.estimation.statuses import Fault
 from fmtsa_jax.models import naming
-from fmtsa_jax.models.model import family
+from fmtsa_jax.models.model import changed_default, family
 from fmtsa_jax.models.naming import BLOCKS, Selection, as_factors, as_lists, require_distinct
 from fmtsa_jax.models.series import blocks, checks, least_squares, starting
 from fmtsa_jax.models.series.blocks import Block
@@ -43,6 +43,8 @@ class DynamicFactor(SeriesModel):
         residual_ar: Whether each item's error has its own autoregression.
         correlated: Pairs of items whose errors covary.
         initial: `"stationary"`, or a pair (mean, covariance) for the factors at each lag and then any residuals.
+        keep_boundary: Whether a fit in which innovations or errors correlate perfectly, or an innovation variance is
+            zero, has estimates. Either way its status is `boundary`.
     """
 
     factors: Mapping[str, Sequence[str]]
@@ -54,6 +56,7 @@ class DynamicFactor(SeriesModel):
     moderate: Selection = BLOCKS
     innovation_link: str = "auto"
     initial: Any = "stationary"
+    keep_boundary: bool = changed_default(True, False)
     means_apart: ClassVar[bool] = True
     compiles_whole: ClassVar[bool] = True
 

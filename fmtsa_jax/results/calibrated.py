@@ -135,7 +135,8 @@ class Calibrated:
         at_bound = {label for label, lower in bounds if lower == 0 and label.block != "innovation"}
         base = np.array([label.moderator is None and label not in at_bound for label in labels])
         spreads, positive = base & having(labels, Role.VARIANCE, Role.LOG_SD), base & having(labels, Role.VARIANCE)
-        centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest)
+        # The shift is a scoring step, which says nothing at a boundary.
+        centre = value + np.clip(np.nan_to_num(_mean(shifts)), -largest, largest) * ~self.fit.withheld.people[:, None]
         scaled = margins._replace(se=se * np.where(positive & (value > largest), centre / value, 1))
         # A sample from a heavy-tailed distribution understates how heavy it is, and so how large a variance may be.
         found = intervals.around(centre, scaled, np.where(spreads, largest / se[1], 1), level, positive)

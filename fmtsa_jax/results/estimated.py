@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.errors import FitWarning, InputError, require_shapes, warn
-from fmtsa_jax.estimation import bootstrap, rubin, sandwich, wald
+from fmtsa_jax.estimation import bootstrap, boundary, rubin, sandwich, wald
 from fmtsa_jax.estimation.delta import with_errors
 from fmtsa_jax.estimation.draws import Seeds, Streams, person_seeds
 from fmtsa_jax.estimation.estimates import Estimates
@@ -21,6 +21,7 @@ from fmtsa_jax.estimation.penalised import Selection
 from fmtsa_jax.estimation.profiles import profile_limits
 from fmtsa_jax.estimation.refitting import Fitted
 from fmtsa_jax.estimation.series import Series
+from fmtsa_jax.results.boundary import Withheld
 from fmtsa_jax.results.described import Described
 from fmtsa_jax.results.method import Method
 from fmtsa_jax.results.networks import Network, Transform
@@ -54,6 +55,15 @@ class Estimated:
     @property
     def fitted(self) -> Int[np.ndarray, " fitted"]:
         return self.estimates.fitted
+
+    @cached_property
+    def withheld(self) -> Withheld:
+        possible = self.selection is None and boundary.of(self.model) is not None
+        return Withheld(self.table, self.estimates, self.each_estimates() * possible)
+
+    def quantities(self, *which: Any) -> Quantities:
+        """The model's, of the parameters that the data determine."""
+        return self.withheld.from_functions(self.model.quantities(*which))
 
     def each_estimates(self) -> list[Estimates]:
         return [imputation.estimates for imputation in self.imputations] or [self.estimates]

@@ -122,7 +122,11 @@ class SeriesFit(Estimated, Fit):
         fits, people = self.glance(), len(self.sample.people)
         occasions = count(int(self.estimates.n_obs.sum()), "answered occasion")
         if people > 1 and not self.pooled:
-            return f"{(fits['status'] == CONVERGED).sum():,} of {people:,} people converged; {occasions} in all."
+            converged = (fits["status"] == CONVERGED).sum()
+            more = f", and {len(self.fitted) - converged:,} more have estimates on a boundary" * int(
+                len(self.fitted) > converged
+            )
+            return f"{converged:,} of {people:,} people converged{more}; {occasions} in all."
         who = f"Pooled over {count(int(self.estimates.took_part.sum()), 'person', 'people')}; " * self.pooled
         return f"{who}{occasions}, {count(fits['n_params'][0], 'parameter')}: {summary.likelihood(fits.iloc[0])}"
 
@@ -132,6 +136,9 @@ class SeriesFit(Estimated, Fit):
         return method
 
     def infer(self, quantities: Quantities | None, method: Method) -> Numbers:
+        return self.withheld.from_table(quantities, self._infer(quantities, method))
+
+    def _infer(self, quantities: Quantities | None, method: Method) -> Numbers:
         if self.selection is not None or method.ci == "wald":  # after a selection, that has no errors
             return super().infer(quantities, method._replace(ci="wald"))
         if quantities is None and method in self._inferred:  # a table, a figure and a report share one bootstrap
@@ -170,7 +177,7 @@ class SeriesFit(Estimated, Fit):
 
     def between(self, scenario: Covariates) -> Network:
         nodes = list(self.model.nodes)
-        means = plug_in(self.model.quantities("network", scenario), self.estimates)[:, : len(nodes)]
+        means = plug_in(self.quantities("network", scenario), self.estimates)[:, : len(nodes)]
         if len(means) < len(nodes) + 3:
             raise InputError(f"A between-person network of {len(nodes)} nodes needs at least {len(nodes) + 3} people.")
         return between_people(nodes, *partials_with_errors(np.atleast_2d(np.cov(means.T)), np.array(len(means))))
@@ -184,7 +191,7 @@ class SeriesFit(Estimated, Fit):
         places, people = np.r_[slopes, cross], self.fitted[: 1 if self.pooled else None]
         rows = Rows(self.table.labels, np.arange(len(self.sample.people)), self.infer(None, method)).where(places)
         if len(cross) and self.model.terms:
-            network, labels = self.model.quantities("network", self.scenario(None)), rows.labels[len(slopes) :]
+            network, labels = self.quantities("network", self.scenario(None)), rows.labels[len(slopes) :]
             own = list(map(network.labels.index, labels))
             for name, values in self.infer(
                 Quantities(tuple(labels), lambda *given: network.compute(*given)[own]), method
@@ -332,9 +339,7 @@ class SeriesFit(Estimated, Fit):
             raise InputError("A user-defined model has no network. Its estimates are in fit.tidy().")
         sd = self.scenarios.standard_units()[0][list(self.model.nodes.values())]
         extrapolated = self.scenarios.extrapolated(covariates)
-        return self.network_of(
-            self.model.quantities(kind, covariates, steps), self.pooled, extrapolated=extrapolated, sd=sd
-        )
+        return self.network_of(self.quantities(kind, covariates, steps), self.pooled, extrapolated=extrapolated, sd=sd)
 
     def _counting(self, counted: np.ndarray) -> "SeriesFit":
         sample = self.sample.with_series(replace(self.sample.series, counted=counted))

@@ -77,9 +77,7 @@ def networks(fit: Estimated, scenarios: Scenarios) -> Iterator[Block]:
     yield Heading("Network" + whose * (len(fit.fitted) > 1))
     yield _LEGEND + " Other moderators stand at their mean." * (len(fit.sample.moderators) > 1)
     for moderator in fit.sample.moderators or [None]:
-        found = {
-            name: fit.model.quantities("network", at) for name, at in scenarios.typical(moderator, fit.fitted).items()
-        }
+        found = {name: fit.quantities("network", at) for name, at in scenarios.typical(moderator, fit.fitted).items()}
         medians = {name: pd.DataFrame(plug_in(one, fit.estimates)).median().to_numpy() for name, one in found.items()}
         yield pd.DataFrame(medians, [label.name for label in next(iter(found.values())).labels]).map(number)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fmtsa_jax.errors import listing
-from fmtsa_jax.estimation.statuses import CONVERGED
+from fmtsa_jax.estimation.statuses import BOUNDARY, CONVERGED
 from fmtsa_jax.results.tables import Rows
 from fmtsa_jax.text import number, p_value
 
@@ -39,7 +39,9 @@ def warning(failed: pd.DataFrame, people: int, shared: bool) -> str:
     whole = failed["person"].isna() | (people == 1)
     sentences = [f"The fit ended with status {row.status!r}. {row.message}" for row in failed[whole][:1].itertuples()]
     if len(own := failed[~whole].drop_duplicates("person")):
-        verb = "were left out" if shared else "did not converge"
+        kept = (own["status"] == BOUNDARY) & own["loglik"].notna()
+        endings = ["did not converge"] * (not kept.all()) + ["have estimates on a boundary"] * bool(kept.any())
+        verb = "were left out" if shared else " or ".join(endings)
         who = f"{len(own):,} of {people:,} people {verb} ({listing(own['person'])})"
         sentences.append(
             f"{who}; fit.glance() has each reason. Person {own['person'].iloc[0]}: {own['message'].iloc[0]}"

@@ -13,7 +13,9 @@ Plain = dict[str, Any]
 _ATTENDANCE = ("occasions", "answered", "compliance", "usable_pairs", "complete_pairs", "longest_gap")
 _PANELS = {"RICLPM": "BoundRICLPM", "LaggedMLM": "BoundMLM"}
 # By type of record, the fields that format 4 added, with the values that say what the earlier fit did.
-_ADDED_IN_4: dict[str, Plain] = {}
+_ADDED_IN_4: dict[str, Plain] = {
+    "DynamicFactor": {"keep_boundary": False},
+}
 
 
 def from_format_3(plain: Any) -> Any:

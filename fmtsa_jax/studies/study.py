@@ -153,8 +153,13 @@ class Study:
         """This study as the releases before any `changed_default` ran it; None if that is the same."""
 
         def earlier(model: Any) -> Any:
-            changed = [one for one in fields(model) if "earlier" in one.metadata] if isinstance(model, Model) else []
-            return replace(model, **{one.name: one.metadata["earlier"] for one in changed}) if changed else model
+            """A model may hold another, as `Multilevel` does."""
+            changes = {
+                one.name: one.metadata.get("earlier", earlier(getattr(model, one.name)))
+                for one in (fields(model) if isinstance(model, Model) else ())
+                if "earlier" in one.metadata or isinstance(getattr(model, one.name), Model)
+            }
+            return replace(model, **changes) if changes else model
 
         estimators = {name: earlier(one) for name, one in (self.estimators or {}).items()}
         study = replace(self, model=earlier(self.model), estimators=estimators)

@@ -15,14 +15,14 @@ from fmtsa_jax.engine.tiles import Dynamics
 from fmtsa_jax.estimation.draws import Seeds
 from fmtsa_jax.estimation.labels import Label, Role, having
 from fmtsa_jax.estimation.likelihood import Likelihood
-from fmtsa_jax.estimation.model import Quantities, StartingValues, StateSpace
+from fmtsa_jax.estimation.model import Boundary, Quantities, StartingValues, StateSpace
 from fmtsa_jax.estimation.parameters import Affine, ParameterTable
 from fmtsa_jax.estimation.series import Ragged, Series, Units
 from fmtsa_jax.estimation.statuses import Failure, Fault, Refusal, first_refusals
 from fmtsa_jax.estimation.summed import Summed
 from fmtsa_jax.estimation.systems import Systems
 from fmtsa_jax.models import naming
-from fmtsa_jax.models.series import checks, derived, links
+from fmtsa_jax.models.series import checks, derived, links, singular
 from fmtsa_jax.models.series.dynamics import BlockDynamics
 from fmtsa_jax.models.series.family import SeriesFamily
 from fmtsa_jax.models.series.layout import Layout
@@ -207,12 +207,19 @@ class BoundBlocks(BoundSeries):
     def faults(self, internal: Float[AnyArray, "person internal"], standardised: Series) -> list[Fault]:
         return self.options.faults(self.layout, internal, standardised)
 
+    @property
+    def boundary(self) -> Boundary | None:
+        return singular.boundary(self.layout) if self.options.keep_boundary else None
+
     def rescaling(self, answer_sd: np.ndarray, covariate_sd: np.ndarray) -> Affine:
         matrix, offset = self.to_internal(Units(0 * answer_sd, answer_sd, 0 * covariate_sd, covariate_sd))
         return Affine(matrix[:, self.layout.positions], offset[:, self.layout.positions])
 
     def quantities(self, kind: str, covariates: Float[np.ndarray, "term person"], steps: int = 0) -> Quantities:
-        return derived.quantities(kind, self.options.process, self.layout, tuple(self.nodes), steps, covariates)
+        options = self.options
+        return derived.quantities(
+            kind, options.process, self.layout, tuple(self.nodes), steps, covariates, options.keep_boundary
+        )
 
     def _other_obstacle(self, wider: Self) -> str | None:
         if self.layout.link == wider.layout.link:

@@ -1,6 +1,7 @@
 """Quantities that follow from the process of a family's nodes, at one set of moderator values."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,16 +23,19 @@ from fmtsa_jax.results.networks import Draw, Network
 class Process:
     """The nodes' process with its moderators held constant. Whatever does not exist there is NaN."""
 
-    def __init__(self, process: Callable[[Params], Occasion], params: Params, observed: bool = True) -> None:
-        """Nodes that are not the `observed` items have mean 0."""
+    def __init__(
+        self, process: Callable[[Params], Occasion], params: Params, observed: bool = True, judged: Any = slice(None)
+    ) -> None:
+        """Nodes that are not the `observed` items have mean 0. Innovations exist if those in the lane `judged` do."""
         self.params = params if observed else {name: params[name] for name in ("lag", "innovation")}
         with jax.enable_x64(True):  # a family may compute with JAX
             self.step = jax.tree.map(np.asarray, process(params))
         cov, self.size = params["innovation"], len(params["innovation"])
-        self.cov = np.where((links.unexplained(cov) > 0).all(0), cov, np.nan)
+        self.cov = np.where((links.unexplained(cov[..., judged]) > 0).all(0), cov, np.nan)
 
     def variance(self) -> Float[np.ndarray, "node node lane"]:
-        return settled_cov(self.step.transition, self.step.innovation_cov)[: self.size, : self.size] + 0 * self.cov
+        unknown = 0 * self.cov + 0 * self.step.transition.sum((0, 1))
+        return settled_cov(self.step.transition, self.step.innovation_cov)[: self.size, : self.size] + unknown
 
     def by_lag(self, lag: Float[np.ndarray, "node state lane"]) -> Float[np.ndarray, "lag node node lane"]:
         return lag.reshape(self.size, -1, self.size, lag.shape[-1]).swapaxes(0, 1)
@@ -85,6 +89,7 @@ def quantities(
     nodes: Sequence[str],
     steps: int,
     covariates: Float[np.ndarray, "term person"],
+    boundary: bool = False,
 ) -> Quantities:
     """The `"network"`, the `"standardised"` one, the `"implied"` moments, `"predictability"` or the `"response"`."""
     observed = all(label.role is not Role.LOADING for label in layout.cells)
@@ -112,7 +117,9 @@ def quantities(
     }
 
     def compute(reported: np.ndarray, people: np.ndarray) -> np.ndarray:
-        parts = kinds[kind][1](Process(process, layout.arrays(reported, covariates[:, None, people]), observed))
+        # Differences and draws around estimates on the boundary cross it, so there each person's first point decides.
+        judged = np.tile(np.arange(len(people)), reported.shape[1]) if boundary else slice(None)
+        parts = kinds[kind][1](Process(process, layout.arrays(reported, covariates[:, None, people]), observed, judged))
         return np.concatenate([part.reshape(-1, *reported.shape[1:]) for part in parts])
 
     return Quantities(tuple(kinds[kind][0]), compute)

@@ -43,6 +43,8 @@ class _Options:
     lags: int = 1
     innovation_link: str = "auto"
     initial: Any = "stationary"
+    # Only for a family whose likelihood stays finite where its innovations are singular.
+    keep_boundary: bool = False
 
 
 class SeriesFamily(_Options, Model):
