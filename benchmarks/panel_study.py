@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 import fmtsa_jax as fm
 from fmtsa_jax.studies.generating import Cell, draw
 
-MODEL = fm.RICLPM(["x", "y"], equal=["lag", "innovation", "mean"])
+MODEL = fm.RICLPM(["x", "y"], equal=["lag", "innovation", "mean"], robust=False)
 ESTIMATORS = {"riclpm": MODEL} | {
     f"mlm{number}": fm.LaggedMLM("y", "x", kind)
     for number, kind in enumerate(["covariate", "ar1", "lagged_outcome"], 1)

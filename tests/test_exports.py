@@ -63,7 +63,7 @@ def test_unix_times_say_what_hours_they_give_and_can_be_local():
     assert counts(case("local_unix_seconds", **options, timezone="Europe/Berlin", local_times=True))[1] == 24
 
 
-@pytest.mark.parametrize("family", [fm.RICLPM, fm.ModeratedVAR, fm.MultilevelVAR])
+@pytest.mark.parametrize("family", [fm.ModeratedVAR, fm.MultilevelVAR])
 def test_items_are_never_ignored(family):
     with pytest.raises(fm.InputError, match="no items"):
         family({"calm": ["calm_a", "calm_b"]})
@@ -151,12 +151,8 @@ def test_labelled_anchors(capsys):
 
 
 def test_free_lags_between_unequal_waves():
-    def fit(**options):
-        return fm.RICLPM(["x"], equal=[]).fit(
-            fm.Diary.from_wide(CASES / "unequal_waves/panel.csv", ["x"], person="who", **options)
-        )
-
-    assert fit(labels=advised("labels", fit)).glance()[["status", "df"]].iloc[0].tolist() == ["converged", 2]
+    fit = fm.RICLPM(["x"], equal=[]).fit(fm.Diary.from_wide(CASES / "unequal_waves/panel.csv", ["x"], person="who"))
+    assert fit.glance()[["status", "df"]].iloc[0].tolist() == ["converged", 2]
 
 
 def test_names_above_empty_header_cells():

@@ -33,7 +33,7 @@ def fit():
     ("case", "equal"), [("riclpm_constrained", ["lag", "innovation", "mean"]), ("riclpm_free", [])]
 )
 def test_matches_lavaan(case, equal):
-    expected, fit = answers.load(case), fm.RICLPM(["x", "y"], equal=equal).fit(diary(answers.data(case)))
+    expected, fit = answers.load(case), fm.RICLPM(["x", "y"], equal=equal, robust=False).fit(diary(answers.data(case)))
     glance = fit.glance().iloc[0]
     assert_allclose(
         [-2 * glance["loglik"], glance["aic"], glance["bic"]],
@@ -76,7 +76,11 @@ def test_mulder_and_hamakers_wide_file(real_data, options, expected):
         names=[f"{stem}{wave}" for stem in "xy" for wave in range(1, 6)],
     )
     assert_allclose(
-        fm.RICLPM(["x", "y"], **options).fit(wide).glance().loc[0, ["n_params", "chisq", "df", "loglik"]].astype(float),
+        fm.RICLPM(["x", "y"], robust=False, **options)
+        .fit(wide)
+        .glance()
+        .loc[0, ["n_params", "chisq", "df", "loglik"]]
+        .astype(float),
         expected,
         atol=1e-3,
     )
@@ -95,8 +99,10 @@ def test_two_waves_are_refused_and_a_skipped_wave_is_missing():
     assert fit.glance()["df"][0] == renumbered.glance()["df"][0]
     assert abs(fit.glance()["loglik"][0] - renumbered.glance()["loglik"][0]) > 0.1
     assert "wave 2, which counts as missing" in fit.summary()
-    with pytest.raises(fm.InputError, match="wave 2"):
-        fm.RICLPM(["x", "y"], equal=[]).fit(skipped)
+    with pytest.raises(fm.InputError, match="group 1 at wave 2"):
+        fm.RICLPM(["x", "y"], equal=[], groups="arm").fit(
+            diary(rows.assign(arm=rows["id"] % 2).query("arm == 0 or occasion != 2"))
+        )
     with pytest.raises(fm.InputError, match="wave numbers"):
         MODEL.fit(fm.Diary(rows, person="id", time="occasion", interval=1))
     with pytest.raises(fm.InputError, match="2 or more apart"):
@@ -108,7 +114,7 @@ def test_groups_and_covariates_match_lavaan():
     rows = answers.data("riclpm_free").assign(
         arm=lambda rows: np.where(rows["id"] % 2, "a", "b"), age=lambda rows: 20 + rows["id"] % 7
     )
-    fit = fm.RICLPM(["x", "y"], covariates=["age"], groups="arm", group_equal=["lag"]).fit(diary(rows))
+    fit = fm.RICLPM(["x", "y"], covariates=["age"], groups="arm", group_equal=["lag"], robust=False).fit(diary(rows))
     assert_allclose(
         fit.glance().loc[0, ["loglik", *INDICES]].astype(float),
         [expected[name] for name in ("logl", *INDICES.values())],
@@ -196,7 +202,7 @@ def test_effects_are_sums_of_paths(fit):
 @pytest.mark.parametrize("ci", ["profile", "sandwich", "bootstrap"])
 def test_other_intervals_lie_near_walds(fit, ci):
     for one in (fit, fm.LaggedMLM("y", "x", "ar1").fit(diary())):
-        wald, other = one.tidy(), one.tidy(ci, draws=400)
+        wald, other = one.tidy("wald"), one.tidy(ci, draws=400)
         assert (
             abs(other[["lower", "upper"]] - wald[["lower", "upper"]]).max(axis=1, skipna=False) < 1.2 * wald["se"]
         ).all()
@@ -209,7 +215,9 @@ def test_comparisons(fit):
     )
     table = fm.compare(plain, fit, free, fm.RICLPM(["x", "y"], equal=["lag"]).fit(diary()))
     assert list(table["df"][1:3]) == [3, 16]
-    assert table["chisq"][2] == pytest.approx(fit.glance()["chisq"][0] - free.glance()["chisq"][0])
+    narrow, wide = (one.glance().iloc[0] for one in (fit, free))
+    difference = {name: narrow["scaling"] * narrow[name] - wide["scaling"] * wide[name] for name in ("chisq", "df")}
+    assert table["chisq"][2] == pytest.approx(16 * difference["chisq"] / difference["df"])
     assert "conservative" in table["note"][1]
     assert "neither" in table["note"][3]
     with pytest.raises(fm.InputError, match="REML"):
@@ -229,9 +237,10 @@ def test_saving(fit, tmp_path):
         assert loaded.summary(ci="sandwich") == one.summary(ci="sandwich")
     bare = fm.load(fm.save(fit, tmp_path / "fit.zip", data=False))
     assert not [name for name in np.load(tmp_path / "fit.zip") if name.startswith("data")]
-    for other in (bare, fm.load(answers.FOLDER.parent / "saved/1_panel.zip")):
-        pd.testing.assert_frame_equal(other.glance(), fit.glance())
-        pd.testing.assert_frame_equal(other.tidy(standardised=True), fit.tidy(standardised=True), atol=1e-5)
+    old, plain = fm.load(answers.FOLDER.parent / "saved/1_panel.zip"), fm.RICLPM(["x", "y"], robust=False).fit(diary())
+    for other, same in [(bare, fit), (old, plain)]:
+        pd.testing.assert_frame_equal(other.glance(), same.glance())
+        pd.testing.assert_frame_equal(other.tidy(standardised=True), same.tidy(standardised=True), atol=1e-5)
     with pytest.raises(fm.InputError, match="saved without"):
         bare.tidy("profile")
 

@@ -86,13 +86,20 @@ def panel(arguments: Namespace) -> str:
     from fmtsa_jax.results.method import TEXTBOOK_KINDS, Method
 
     intervals, options = given(arguments, flags.TABLE_FLAGS), inputs.model_options(given(arguments, flags.PANEL_FLAGS))
-    model = fm.RICLPM(**{"variables": getattr(arguments, "wide", ()), **options})
+    options["variables"] = inputs.constructs(options.get("variables", getattr(arguments, "wide", ())))
+    if levels := options.get("invariance"):
+        is_plain = len(levels) == 1 and "=" not in levels[0]
+        options["invariance"] = levels[0] if is_plain else inputs.pairs("--invariance", levels)
+    model = fm.RICLPM(**options)
     level = Method.of(intervals, TEXTBOOK_KINDS).level
-    derived = {**intervals, "ci": "wald"} if intervals.get("ci") == "profile" else intervals  # which have no profile
+    derived = {**intervals, "ci": None} if intervals.get("ci") == "profile" else intervals  # which have no profile
     extras = {
         "standardised.csv": lambda fit: fit.tidy(standardised=True, **derived),
         "effects.csv": lambda fit: fit.effects(**derived),
+        "checks.csv": lambda fit: fit.checks(),
     }
+    if model.form.indicators:
+        extras["invariance.csv"] = lambda fit: fit.invariance()
     if not arguments.comparators:
         return _run(model.fit, arguments, intervals, extras)
     diary = inputs.diary(arguments, (*RESULTS, FINDINGS, REPORT, *extras, "cross_lagged.csv"))
@@ -109,10 +116,7 @@ def mlvar(arguments: Namespace) -> str:
 
 def dsem(arguments: Namespace) -> str:
     options = inputs.model_options(given(arguments, flags.DSEM_FLAGS))
-    if any(name.find("=") > 0 for name in options["variables"]):
-        options["variables"] = inputs.factors(
-            "--variables", [name if "=" in name else f"{name}={name}" for name in options["variables"]]
-        )
+    options["variables"] = inputs.constructs(options["variables"])
     if options.get("correlated") == ["all"]:
         options["correlated"] = True
     if any(":" in name for name in options.get("predictors", ())):

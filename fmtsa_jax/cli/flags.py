@@ -106,7 +106,7 @@ SEED_FLAGS: Flags = {"seed": {"type": int, "metavar": "N", "help": "of anything 
 TABLE_FLAGS: Flags = {
     "ci": {
         "choices": ["calibrated", "wald", "profile", "sandwich", "bootstrap"],
-        "help": "the kind of interval (default calibrated; wald for a panel)",
+        "help": "the kind of interval (default calibrated; sandwich for a panel)",
     },
     "level": {"type": float, "help": "of the intervals (default 0.95)"},
     "draws": {"type": int, "metavar": "N", "help": "of the bootstrap (default 1000)"},
@@ -127,17 +127,25 @@ FACTOR_FLAGS: Flags = {
     },
 }
 PANEL_FLAGS: Flags = {
-    "variables": {**MANY, **COLUMN, "help": "by default, those of --wide"},
+    "variables": {**MANY, **COLUMN, "help": "or CONSTRUCT=ITEM,ITEM,...; by default, those of --wide"},
     "equal": {
         "nargs": "*",
         "metavar": "BLOCK",
         "help": "over waves: lag, innovation, mean, or none if left empty (default lag innovation)",
     },
     "random_intercepts": {"action": argparse.BooleanOptionalAction, "help": "without them, the plain CLPM"},
+    "random_slopes": {"action": argparse.BooleanOptionalAction, "help": "give each person trends of their own"},
+    "invariance": {
+        **MANY,
+        "metavar": "LEVEL",
+        "help": "configural, weak, strong (the default) or strict; or ITEM=LEVEL",
+    },
     "covariates": {**MANY, **COLUMN, "help": "with one value per person"},
     "groups": COLUMN,
     "group_equal": {**MANY, "metavar": "BLOCK", "help": "blocks that all groups share"},
     "fixed": MODEL_FLAGS["fixed"],
+    "robust": {"action": argparse.BooleanOptionalAction, "help": "errors and chi-square as lavaan's MLR (the default)"},
+    "check_trends": {"action": argparse.BooleanOptionalAction, "help": "findings must survive them (the default)"},
 }
 MLVAR_FLAGS: Flags = {
     "variables": MODEL_FLAGS["variables"],

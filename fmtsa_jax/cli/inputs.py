@@ -132,3 +132,10 @@ def pairs(flag: str, texts: list[str]) -> dict[str, Any]:
 
 def factors(flag: str, texts: list[str]) -> dict[str, list[str]]:
     return {name: [item.strip() for item in str(items).split(",")] for name, items in pairs(flag, texts).items()}
+
+
+def constructs(texts: list[str]) -> list[str] | dict[str, list[str]]:
+    """From --variables, which may name some with their items."""
+    if not any(name.find("=") > 0 for name in texts):
+        return texts
+    return factors("--variables", [name if "=" in name else f"{name}={name}" for name in texts])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fmtsa_jax.engine.lanes import AnyArray, block_diagonal, identity, matvec, pad
@@ -16,20 +17,34 @@ from fmtsa_jax.engine.step import update
 from fmtsa_jax.engine.system import Gaussian, Occasion, System, predict
 
 
-class Waves(NamedTuple):
-    """items_t = mean_t + effect covariates_t + b + w_t, w_t = lag_t w_{t-1} + e_t. The first wave's lag is zero."""
+class Measurement(NamedTuple):
+    """items_t = intercept_t + loading_t nodes_t + errors_t. An item's errors covary by `specific` between waves."""
 
-    mean: Float[AnyArray, "wave item *lanes"]
-    effect: Float[AnyArray, "item covariate *lanes"]
-    lag: Float[AnyArray, "wave item item *lanes"]
-    innovation: Float[AnyArray, "wave item item *lanes"]
-    between: Float[AnyArray, "item item *lanes"]
+    loading: Float[AnyArray, "wave item node *lanes"]
+    intercept: Float[AnyArray, "wave item *lanes"]
+    error: Float[AnyArray, "wave item *lanes"]
+    specific: Float[AnyArray, " item *lanes"]
+
+
+class Waves(NamedTuple):
+    """nodes_t = mean_t + level + time_t slope + w_t, w_t = lag_t w_{t-1} + e_t. The first wave's lag is zero.
+
+    A person's *traits* are their levels and then, if there is `time`, their slopes. Those have the mean
+    `effect @ covariates`, and vary around it by `between`. Without a `measurement` the items are the nodes.
+    """
+
+    mean: Float[AnyArray, "wave node *lanes"]
+    effect: Float[AnyArray, "trait covariate *lanes"]
+    lag: Float[AnyArray, "wave node node *lanes"]
+    innovation: Float[AnyArray, "wave node node *lanes"]
+    between: Float[AnyArray, "trait trait *lanes"]
+    time: Float[AnyArray, " wave *lanes"] | None = None
+    measurement: Measurement | None = None
 
 
 def system(waves: Waves, design: Float[Array, "wave 1+covariate *lanes"]) -> System:
-    """The state is (b + w, b), so that the items are states. `design` leads with the constant."""
-    occasions = jax.vmap(partial(_occasion, waves.effect))(waves.mean, waves.lag, waves.innovation, design)
-    return System(occasions, _start(waves, design.shape[2:]))
+    """`design` leads with the constant."""
+    return System(jax.vmap(partial(_occasion, waves))(_by_wave(waves), design), _start(waves, design.shape[2:]))
 
 
 def loglik(
@@ -48,8 +63,8 @@ def loglik(
     waves, items = arrange(vectors.T[:, None]), mask.shape[1]
 
     def absorb(carry: tuple[Gaussian, Array], row: Any) -> tuple[Gaussian, Array]:
-        (state, total), (mean, lag, innovation, channels, seen) = carry, row
-        occasion = _occasion(waves.effect, mean, lag, innovation, channels[items:])
+        (state, total), (own, channels, seen) = carry, row
+        occasion = _occasion(waves, own, channels[items:])
         state, term = update(predict(state, occasion), occasion, channels[:items], seen)
         return state, total + term
 
@@ -59,7 +74,7 @@ def loglik(
             return absorb(carry, row[1:]), None
         return jax.lax.cond(row[0] < length, absorb, lambda carry, _: carry, carry, row[1:]), None
 
-    rows = jnp.arange(len(data)), waves.mean, waves.lag, waves.innovation, data, mask
+    rows = jnp.arange(len(data)), _by_wave(waves), data, mask
     (_, total), _ = jax.lax.scan(advance, (_start(waves, data.shape[2:]), jnp.zeros_like(weights.T)), rows)
     return (total * weights.T).sum(0)
 
@@ -80,13 +95,43 @@ def loglik_and_gradient(
     return jax.lax.fori_loop(0, tiles, add_tile, jnp.zeros((*vectors.shape[:2], 1 + vectors.shape[2])))
 
 
-def _occasion(effect: Array, mean: Array, lag: Array, innovation: Array, design: Array) -> Occasion:
-    items = len(mean)
-    unit = identity(items, items, lag)
-    transition = block_diagonal(lag, unit + 0 * lag) + pad(jnp.concatenate([0 * lag, unit - lag], 1), 2 * items)
-    level = mean * design[:1] + matvec(effect, design[1:])
-    return Occasion(transition, pad(innovation, 2 * items, 2 * items), item_intercept=level)
+def _by_wave(waves: Waves) -> tuple[Any, ...]:
+    times = None if waves.time is None else (waves.time, jnp.diff(waves.time, axis=0, prepend=0 * waves.time[:1]))
+    return waves.mean, waves.lag, waves.innovation, times, waves.measurement and waves.measurement[:3]
+
+
+def _occasion(waves: Waves, own: tuple[Any, ...], design: Array) -> Occasion:
+    """The state is the nodes less their means, the levels so far, any slopes, and the lasting part of any errors."""
+    mean, lag, innovation, times, measured = own
+    nodes, size = len(mean), len(mean) + len(_lasting(waves))
+    unit, shift = identity(nodes, nodes, lag), matvec(waves.effect, design[1:])
+    transition = block_diagonal(lag, identity(size - nodes, size - nodes, lag) + 0 * lag[:1, :1])
+    transition += pad(jnp.concatenate([0 * lag, unit - lag], 1), size, size)
+    level = mean * design[:1] + shift[:nodes]
+    if times is not None:
+        time, step = times
+        transition += step * pad(np.tile(identity(nodes, size, lag, 2 * nodes), (2, *[1] * (lag.ndim - 1))), size)
+        level += time * shift[nodes:]
+    occasion = Occasion(transition, pad(innovation, size, size), item_intercept=level)
+    if waves.measurement is None:
+        return occasion
+    loading, intercept, error = measured
+    items = len(loading)
+    return occasion._replace(
+        loading=pad(loading, items, size) + identity(items, size, lag, size - items),
+        item_intercept=intercept * design[:1] + matvec(loading, level),
+        error_cov=identity(items, items, lag) * (error - waves.measurement.specific),
+    )
+
+
+def _lasting(waves: Waves) -> Array:
+    """The covariance of the states that are drawn once for each person."""
+    if waves.measurement is None:
+        return waves.between
+    items = len(specific := waves.measurement.specific)
+    return block_diagonal(waves.between, identity(items, items, waves.between) * specific)
 
 
 def _start(waves: Waves, lanes: tuple[int, ...]) -> Gaussian:
-    return Gaussian(jnp.zeros((2 * len(waves.between), *lanes)), block_diagonal(0 * waves.between, waves.between))
+    cov = block_diagonal(0 * waves.lag[0], _lasting(waves))
+    return Gaussian(jnp.zeros((len(cov), *lanes)), cov)

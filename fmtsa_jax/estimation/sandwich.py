@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
@@ -12,7 +13,12 @@ LEAST_CLUSTERS = 10
 
 
 def robust(fitted: Fitted, progress: bool) -> Estimates:
-    """The estimates with the sandwich covariance, from the scores of occasions or, for shared rows, of people."""
+    """The estimates with the sandwich covariance."""
+    return around(fitted.estimates, score_products(fitted, progress))
+
+
+def score_products(fitted: Fitted, progress: bool) -> Float[np.ndarray, "person free free"]:
+    """The sandwich's meat, from the scores of occasions or, for shared rows, of people."""
     estimates, people = fitted.estimates, fitted.estimates.fitted
     if fitted.pooled and 0 < len(people) < LEAST_CLUSTERS:
         raise InputError(f"The sandwich for a pooled fit needs at least {LEAST_CLUSTERS} people. Use ci='bootstrap'.")
@@ -32,5 +38,9 @@ def robust(fitted: Fitted, progress: bool) -> Estimates:
         meat[:, :own, own:] = meat[:, own:, :own] = 0
         meat[:, own:, own:] = totals[:, own:].T @ totals[:, own:] * len(people) / (len(people) - 1)
     meat[~np.isfinite(meat).all((1, 2))] = 0
+    return meat
+
+
+def around(estimates: Estimates, meat: Float[np.ndarray, "person free free"]) -> Estimates:
     eigenvalues, vectors = np.linalg.eigh(meat)
     return replace(estimates, root=estimates.root @ (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]))

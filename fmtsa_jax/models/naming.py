@@ -25,7 +25,7 @@ def as_names(names: Any) -> tuple[str, ...]:
         raise InputError(
             f"This argument takes a list of names, and no items or other values for them, as {listing(names)} "
             "have here. "
-            "Items belong in a DynamicFactor or a DSEM."
+            "Items belong in a DynamicFactor, a DSEM or an RICLPM."
         )
     return tuple(map(str, columns.as_list(names)))
 

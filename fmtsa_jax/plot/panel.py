@@ -23,12 +23,12 @@ _RADIUS = 15  # in points
 def paths(fit: Fit, *, group: Any = None, start: int | None = None, level: float = 0.95) -> Axes:
     """The standardised within-person paths over six waves from `start`, and the random intercepts' correlations."""
     require_fit(fit, "effects", "the fit of an RICLPM").require_estimates()
-    table, names = fit.tidy(level=level, standardised=True), fit.model.variables
+    table, names = fit.tidy(level=level, standardised=True), tuple(fit.model.nodes)
     groups, waves = table["group"].map(str), table["wave"].dropna().unique().tolist()
     require_choice("group", chosen := groups[0] if group is None else str(group), list(groups.unique()))
     require_choice("start", str(start := waves[0] if start is None else start), list(map(str, waves[:-1])))
     table, waves = table[groups == chosen], waves[waves.index(start) :][:MOST_WAVES]
-    between = table.query("block == 'between' and outcome != predictor")
+    between = table.query("block == 'between' and outcome != predictor and outcome in @names and predictor in @names")
     left, height = -1.0 if len(between) else 0.0, 1.3 + 0.25 * len(names)
     figure, axes = plt.subplots(
         figsize=(2.6 + (1 + 0.2 * len(names)) * (len(waves) - left), 0.9 + height * (len(names) - 0.3)),

@@ -24,7 +24,8 @@ def compare(*fits: Fit, method: str | None = None, **named: Fit) -> pd.DataFrame
     The criteria of a fit with imputations are averages over those.
 
     Args:
-        method: `"calibrated"`, the default for single series; or `"lr"`, which refers `chisq` to the chi-square.
+        method: `"calibrated"`, the default for single series; `"scaled"`, Satorra and Bentler's (2001) test and
+            the default for RI-CLPMs; or `"lr"`, which refers the likelihood ratio to the chi-square.
     """
     models = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
     if len(models) < 2:
@@ -92,7 +93,11 @@ def _test(one: tuple[Any, pd.DataFrame], other: tuple[Any, pd.DataFrame], method
         "p is conservative, as a variance is tested at its bound" * bool(bounds[1] > bounds[0]),
     )
     chisq = chisq.clip(lower=0).where(valid)
-    if method == "lr":
+    if method == "scaled":
+        factor = (wide.trace - narrow.trace) / df
+        note = np.where(valid & (factor <= 0), "no scaled test: its factor is negative; see method='lr'", note)
+        chisq = chisq / factor.where(factor > 0)
+    if method != "calibrated":
         return {"chisq": chisq, "df": df, "p": special.chdtrc(df, chisq), "note": note}
     p = narrow.calibrated_test(wide, df.to_numpy())
     note = np.where(np.isnan(p) & valid, "no calibrated test: too little data, or other links; see method='lr'", note)

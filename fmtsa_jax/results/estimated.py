@@ -68,6 +68,9 @@ class Estimated:
     def each_estimates(self) -> list[Estimates]:
         return [imputation.estimates for imputation in self.imputations] or [self.estimates]
 
+    def robust_estimates(self) -> list[Estimates]:
+        return [sandwich.robust(one, progress=True) for one in self.versions()]
+
     def stacked(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows' values and their textbook covariance, by imputation and person."""
         values, root = (
@@ -90,7 +93,7 @@ class Estimated:
 
     def free_estimates(self, method: Method) -> tuple[Rows, np.ndarray]:
         robust = method.ci == "sandwich" and not self.imputations
-        estimates = sandwich.robust(self.versions()[0], progress=True) if robust else self.estimates
+        estimates = self.robust_estimates()[0] if robust else self.estimates
         leaders = self.table.leaders
         codes = np.arange(len(estimates.values)) if len(self.sample.people) else EVERYONE
         numbers = {name: values[:, leaders] for name, values in self.infer(None, method).items()}
@@ -106,11 +109,7 @@ class Estimated:
             raise InputError(
                 "Profile limits are for the parameters in tidy(). For other quantities use ci='bootstrap'."
             )
-        versions = (
-            [sandwich.robust(one, progress=True) for one in self.versions()]
-            if ci == "sandwich"
-            else self.each_estimates()
-        )
+        versions = self.robust_estimates() if ci == "sandwich" else self.each_estimates()
         values, errors = np.stack([with_errors(quantities, version) for version in versions], 1)
         value, error, extra = values[0], errors[0], {}
         if self.imputations:

@@ -19,6 +19,15 @@ from fmtsa_jax.text import Block, Bullets, Heading, count, number
 _MOST_SENTENCES = 12
 
 
+class Detrending(NamedTuple):
+    """The words for a check without trends."""
+
+    kind_of_p: str = "calibrated "
+    condition: str = "also once any smooth trend and daily cycle are removed"
+    cause: str = "a trend over the study or a daily cycle"
+    removal: str = "those were removed from the data"
+
+
 class Candidates(NamedTuple):
     """The effects that may be stated, for each fit that has estimates.
 
@@ -36,6 +45,7 @@ class Candidates(NamedTuple):
     detrended: np.ndarray | None = None
     terms: Sequence[str | None] = ()
     refusal: str = ""
+    detrending: Detrending = Detrending()
 
 
 def may_be_stated(label: Label) -> bool:
@@ -81,12 +91,12 @@ class Findings:
             if many
             else self.of(self.codes[0])
         )
-        checked = self.candidates.detrended is not None
+        checked, words = self.candidates.detrended is not None, self.candidates.detrending
         rule = (
-            f"An effect is stated if its {'calibrated ' * checked}p stays below "
+            f"An effect is stated if its {words.kind_of_p * checked}p stays below "
             f"{f'{self.alpha:.2g}'.lstrip('0')} after "
             f"Holm's adjustment for the {count(len(self.labels), 'test')} of its fit"
-            f"{', also once any smooth trend and daily cycle are removed' * checked}. "
+            f"{f', {words.condition}' * checked}. "
             "These are associations, and need not be causes."
         )
         return [Heading("Findings"), sentences, rule]
@@ -154,9 +164,9 @@ class Findings:
         ]
         if names:
             yield (
-                f"Not stated, because a trend over the study or a daily cycle could explain "
+                f"Not stated, because {self.candidates.detrending.cause} could explain "
                 f"{'them' if names[1:] else 'it'}: {listing(names, 8)}. "
-                f"{'They' if names[1:] else 'It'} did not survive once those were removed from the data."
+                f"{'They' if names[1:] else 'It'} did not survive once {self.candidates.detrending.removal}."
             )
 
 

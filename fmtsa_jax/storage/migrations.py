@@ -15,6 +15,7 @@ _PANELS = {"RICLPM": "BoundRICLPM", "LaggedMLM": "BoundMLM"}
 # By type of record, the fields that format 4 added, with the values that say what the earlier fit did.
 _ADDED_IN_4: dict[str, Plain] = {
     "DynamicFactor": {"keep_boundary": False},
+    "RICLPM": {"robust": False, "check_trends": False},
 }
 
 

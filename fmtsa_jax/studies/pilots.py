@@ -16,8 +16,8 @@ def design(fit: Fit) -> Design:
     """The pilot's typical length, compliance and moderator processes."""
     if fit.options.is_panel:
         structure = fit.model.structure
-        if structure.terms or len(structure.groups) > 1:
-            raise InputError("For a panel with covariates or groups, give design=.")
+        if structure.terms or len(structure.groups) > 1 or (np.diff(structure.waves) > 1).any():
+            raise InputError("For a panel with covariates, groups or unequal steps, give design=.")
         return Design(people=sum(fit.sample.sizes), occasions=len(structure.waves), compliance=1 - fit.sample.missing)
     series, grid, _ = fit.sample.require_data()
     people = len(grid.people) if fit.shared else 1

@@ -47,7 +47,7 @@ class Study:
         estimators: By name: models, or functions from a `Diary` to `{parameter: (estimate, standard error)}`.
             The default is `model`. A model of single series is pooled if the design has several people.
         targets: The parameters or blocks to keep; by default all.
-        ci: For models of single series, `"calibrated"` or `"wald"`.
+        ci: `"calibrated"`, which for an RI-CLPM means its default errors; or `"wald"`.
     """
 
     model: Model
@@ -90,6 +90,8 @@ class Study:
         Args:
             out: A folder that gets the results as they come. Running the same study into it again resumes it.
         """
+        if self.ci == "wald" and (plain := self._without_robust_errors()):
+            return plain.run(out, client=client, progress=progress)
         if client is not None and not hasattr(client, "submit"):
             raise InputError(f"client= takes a Dask Client, not a {type(client).__name__}.")
         out = None if out is None else require_path("out", out)
@@ -183,6 +185,15 @@ class Study:
         study = replace(self, model=unimputed(self.model), estimators=estimators, ci="wald")
         series = any(isinstance(one, SeriesModel) for one in (self.model, *estimators.values()))
         return study if series and fingerprint(study) != fingerprint(self) else None
+
+    def _without_robust_errors(self) -> "Study | None":
+        """A panel's kind of error is an option of its model, which a folder then depends on. None if all are plain."""
+        plain = {
+            name: replace(one, robust=False)  # type: ignore[call-arg]
+            for name, one in (self.estimators or {}).items()
+            if isinstance(one, Model) and one.is_panel and getattr(one, "robust", False)
+        }
+        return replace(self, estimators={**(self.estimators or {}), **plain}) if plain else None
 
     def _conditions(self) -> list[dict[str, Any]]:
         if not isinstance(self.conditions, Mapping):

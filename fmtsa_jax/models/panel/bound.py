@@ -38,11 +38,21 @@ class BoundPanel(Described, ABC):
         """Calls `lay_out`."""
 
     def lay_out(
-        self, layout: Layout, labels: Sequence[Label], fixed: Mapping[str, float], not_negative: Sequence[str] = ()
+        self,
+        layout: Layout,
+        labels: Sequence[Label],
+        fixed: Mapping[str, float],
+        not_negative: Sequence[str] = (),
+        ties: Sequence[Sequence[str]] = (),
     ) -> None:
         naming.require_size(len(labels))
         self.layout, self.variables = layout, self.options.variables
-        self.table = naming.parameter_table(labels, (), fixed, (), not_negative)
+        self.table = naming.parameter_table(labels, (), fixed, ties, not_negative)
+
+    @property
+    def robust(self) -> bool:
+        """Whether errors and tests allow for non-normal answers by default."""
+        return False
 
     @property
     def restriction(self) -> tuple[str, ...]:
@@ -133,6 +143,8 @@ class BoundPanel(Described, ABC):
             wider.structure.groups,
         ):
             return "the groups differ"
+        if not set(wider.structure.waves) <= set(self.structure.waves):
+            return "neither model contains the other"
         return (
             None
             if self._spelled_out(wider).lies_within(wider._spelled_out(wider), lambda label: label)
@@ -140,20 +152,26 @@ class BoundPanel(Described, ABC):
         )
 
     def _spelled_out(self, finest: "BoundPanel") -> ParameterTable:
-        """The table with a row for every wave, and for every group of `finest`."""
+        """The table with a row for every wave and every group of `finest`."""
+        waves, _, groups, empty = finest.structure
+        steps = dict(zip(waves[1:], np.diff(waves).tolist(), strict=True))
+        unasked = {(finest.variables[item], waves[time], groups[group]) for group, time, item in empty}
+        unasked |= {
+            (name, wave, group)
+            for name, item in finest.nodes.items()
+            for own, wave, group in unasked
+            if own == finest.variables[item]
+        }
         rows: Any = {
-            (*naming.meaning(label), wave, group): row
+            (*naming.meaning(label._replace(lag=None)), wave, group): row
             for row, label in enumerate(self.table.labels)
-            for wave in (self.structure.waves if label.wave is None else [label.wave])
-            for group in (finest.structure.groups if label.group is None else [label.group])
-            if wave != self.structure.waves[0] or label.block not in ("lag", "innovation")
-            if label.block != "mean"
-            or (
-                finest.structure.groups.index(group),
-                self.structure.waves.index(wave),
-                self.variables.index(label.outcome),
-            )
-            not in finest.structure.empty
+            for wave in (waves if label.wave is None else {label.wave} & {*waves})
+            for group in (groups if label.group is None else [label.group])
+            if wave in steps or label.block not in ("lag", "innovation")
+            # Only a model that bridges the missing waves spans a longer step with its lags of 1.
+            if label.block != "lag" or label.lag == steps[wave] or self.structure.waves != waves
+            if label.block not in ("mean", "loading", "intercept", "error")
+            or (label.outcome, wave, group) not in unasked
         }
         table, own = self.table, list(rows.values())
         return ParameterTable(tuple(rows), table.source[own], table.fixed[own], table.lower[own], table.personal[own])

@@ -1,10 +1,7 @@
 """The RI-CLPM once its waves and groups are known."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,19 +9,18 @@ from jaxtyping import Float
 from fmtsa_jax.engine.panel import Waves
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.estimates import Estimates
-from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.estimation.model import Loglik, StartingValues
 from fmtsa_jax.estimation.parameters import Affine
-from fmtsa_jax.estimation.series import Series, Units
+from fmtsa_jax.estimation.series import Ragged, Series, Units
 from fmtsa_jax.estimation.statuses import IMPROPER, Failure
 from fmtsa_jax.models.naming import Names
+from fmtsa_jax.models.panel import derived, moments
 from fmtsa_jax.models.panel.bound import STARTS, BoundPanel
+from fmtsa_jax.models.panel.cells import INVARIANCE, Form, cells
 from fmtsa_jax.models.panel.data import Structure, by_person
-from fmtsa_jax.models.panel.layout import Layout
 from fmtsa_jax.models.panel.likelihood import PanelLikelihood
 from fmtsa_jax.text import count
 
-BLOCKS = ("mean", "lag", "innovation", "initial", "between", "person_mean")
 _NOUNS = {
     "mean": "means",
     "lag": "lagged effects",
@@ -32,31 +28,44 @@ _NOUNS = {
     "initial": "first wave's (co)variances",
     "between": "random intercepts' (co)variances",
     "person_mean": "covariates' effects",
+    "loading": "loadings",
+    "intercept": "items' intercepts",
+    "error": "error variances",
+    "specific": "errors' covariances over waves",
 }
+_DISCARD = "the estimates should not be interpreted."
+_IMPROPER_INTERCEPTS = (
+    "The random intercepts",
+    f"{_DISCARD} People may hardly differ: fix that variance at 0, or leave the random intercepts out. "
+    "Or they have trends of their own, which take random_slopes=True.",
+)
+_IMPROPER_SLOPES = (
+    "The random intercepts and slopes",
+    "their (co)variances should not be interpreted. That is common with few waves, also where people do have trends. "
+    "Leave the slopes out only if the fit without them shows no sign of trends.",
+)
 
 
 class BoundRICLPM(BoundPanel):
     def __post_init__(self) -> None:
         options, structure = self.options, self.structure
-        _require_identified(options, structure)
-        layout = Layout(len(structure.waves), len(options.variables), len(structure.terms))
-        cells = _cells(
-            options.variables,
-            options.random_intercepts,
-            options.equal,
-            options.group_equal,
-            structure,
-            repr(structure.groups),
-        )
-        self.lay_out(layout, list(cells), _implied_zeros(list(cells), options.fixed) | dict(options.fixed))
-        # The cells that each parameter fills, counted through one group after another.
-        self._fills = np.zeros((len(structure.groups) * layout.size, len(cells)))
-        for row, own in enumerate(cells.values()):
+        self.form = form = options.form
+        _require_identified(form, structure)
+        places, ties, origins = cells(form, structure, repr(structure.groups))
+        layout, labels = form.layout(structure), list(places)
+        self.lay_out(layout, labels, _implied_zeros(labels, options.fixed) | origins | dict(options.fixed), (), ties)
+        self.variables, self._constants = form.items, form.constants(structure)
+        self._fills = np.zeros((len(structure.groups) * layout.size, len(labels)))
+        for row, own in enumerate(places.values()):
             self._fills[own, row] = 1
 
     @property
     def nodes(self) -> Mapping[str, int]:
-        return {name: item for item, name in enumerate(self.variables)}
+        return dict(zip(self.form.names, self.form.markers, strict=True))
+
+    @property
+    def robust(self) -> bool:
+        return self.options.robust
 
     @property
     def description(self) -> str:
@@ -65,46 +74,79 @@ class BoundRICLPM(BoundPanel):
             f"groups by {options.groups}"
         ] * bool(options.groups)
         equal = f"equal over waves: {', '.join(options.equal) or 'nothing'}"
-        kind = "RI-CLPM" if options.random_intercepts else "CLPM"
-        head = f"{kind} of {', '.join(self.variables)} over {count(self.layout.waves, 'wave')}"
+        extras += [self._invariance] * bool(self.form.indicators)
+        kind = ("RI-CLPM" if options.random_intercepts else "CLPM") + " with random slopes" * options.random_slopes
+        head = f"{kind} of {', '.join(self.nodes)} over {count(self.layout.waves, 'wave')}"
         return "; ".join([head, equal, *extras]) + "."
+
+    @property
+    def _invariance(self) -> str:
+        levels = {self.form.items[item]: INVARIANCE[self.form.invariance[item]] for item in self.form.indicators}
+        usual = max(INVARIANCE, key=list(levels.values()).count)
+        others = ", ".join(f"{level} for {item}" for item, level in levels.items() if level != usual)
+        return f"{usual} invariance" + f" ({others})" * bool(others)
 
     def methods(self) -> str:
         options = self.options
         sentences = [
             f"We fitted a {'random-intercept ' * options.random_intercepts}cross-lagged panel model to "
-            f"{', '.join(self.variables)}, by full-information maximum likelihood."
+            f"{', '.join(self.nodes)}, by full-information maximum likelihood."
         ]
+        sentences += ["Each person also had a linear trend of their own in each variable."] * options.random_slopes
+        measured = [f"{name} by {', '.join(items)}" for name, items in self.form.constructs if len(items) > 1]
+        sentences += [
+            f"We measured {' and '.join(measured)}, with {self._invariance} over waves. Each item's errors had one "
+            "covariance between all waves."
+        ] * bool(measured)
+        sentences += ["The chi-square was scaled and the fit indices are robust, as in lavaan's MLR."] * self.robust
         for blocks, over in [
-            (options.equal, "over waves"),
+            (options.equal, "over waves" if len(set(np.diff(self.structure.waves))) < 2 else "over equally long steps"),
             (options.group_equal, f"across the groups of {options.groups}"),
         ]:
             sentences += [f"The {' and the '.join(map(_NOUNS.__getitem__, blocks))} were held equal {over}."] * bool(
                 blocks
             )
         sentences += [f"The groups of {options.groups} otherwise had their own parameters."] * bool(options.groups)
-        sentences += [f"Each person's levels were regressed on {', '.join(options.covariates)}."] * bool(
+        traits = "levels" + " and trends" * options.random_slopes
+        sentences += [f"Each person's {traits} were regressed on {', '.join(options.covariates)}."] * bool(
             options.covariates
         )
         return " ".join(sentences + [f"{name} was fixed at {value:g}." for name, value in options.fixed.items()])
 
     def waves(self, reported: Float[np.ndarray, " row *lanes"]) -> list[Waves]:
-        return list(map(self.layout, np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))))
+        constants = self._constants.reshape(-1, *[1] * (reported.ndim - 1))
+        groups = np.split(np.tensordot(self._fills, reported, 1), len(self.structure.groups))
+        return [self.layout(own + constants) for own in groups]
 
     def to_internal(self, units: Units) -> Affine:
-        index, scale, terms = self.layout.index, units.answer_scale.T, slice(self.layout.covariates)
+        form, index, terms = self.form, self.layout.index, slice(self.layout.covariates)
+        item_scale, centre = units.answer_scale.T, (units.answer_centre / units.answer_scale).T
+        scale, trait_scale, span = item_scale[:, form.markers], self._trait_scale(units).T, np.ptp(self.structure.waves)
         factor, offset = np.ones((len(scale), self.layout.size)), np.zeros((len(scale), self.layout.size))
-        factor[:, index.mean], offset[:, index.mean] = 1 / scale[:, None], -(units.answer_centre.T / scale)[:, None]
-        factor[:, index.effect] = units.covariate_scale.T[:, None, terms] / scale[..., None]
+        factor[:, index.mean] = 1 / scale[:, None]
+        factor[:, index.effect] = units.covariate_scale.T[:, None, terms] / trait_scale[..., None]
         factor[:, index.lag] = (scale[:, None] / scale[..., None])[:, None]
-        factor[:, index.between] = 1 / (scale[:, None] * scale[..., None])
-        factor[:, index.innovation] = factor[:, None, index.between]
+        factor[:, index.between] = 1 / (trait_scale[:, None] * trait_scale[..., None])
+        factor[:, index.innovation] = (1 / (scale[:, None] * scale[..., None]))[:, None]
+        # An indicator's centre belongs to its intercepts, and any other item's to its means.
+        indicates = np.isin(np.arange(self.layout.items), form.indicators)
+        offset[:, index.mean] = -(centre * ~indicates)[:, None, form.markers]
+        if index.time is not None:
+            factor[:, index.time] = 1 / span
+        if (measured := index.measurement) is not None:
+            factor[:, measured.loading] = (scale[:, None] / item_scale[..., None])[:, None]
+            factor[:, measured.intercept], offset[:, measured.intercept] = (
+                1 / item_scale[:, None],
+                -(centre * indicates)[:, None],
+            )
+            factor[:, measured.error], factor[:, measured.specific] = item_scale[:, None] ** -2, item_scale**-2
         fills = self._fills.reshape(-1, self.layout.size, len(self.table))
         matrix = factor[:, None, :, None] * fills
         # Centring a covariate moves its effect into the means.
-        matrix[:, :, index.mean] += np.einsum(
-            "gikr,pk,pi->pgir", fills[:, index.effect], units.covariate_centre.T[:, terms], 1 / scale
-        )[:, :, None]
+        moved = np.einsum("gjkr,pk->pgjr", fills[:, index.effect], units.covariate_centre.T[:, terms])
+        reach = derived.reach(self.layout(self._constants))
+        matrix[:, :, index.mean] += np.einsum("tij,pgjr->pgtir", reach, moved) / scale[:, None, None, :, None]
+        offset += factor * self._constants
         return Affine(matrix.reshape(len(scale), *self._fills.shape), np.tile(offset, len(fills)))
 
     def starting_values(self, standardised: Series) -> StartingValues:
@@ -114,14 +156,26 @@ class BoundRICLPM(BoundPanel):
         cov = standardised.people.gram(np.nan_to_num(standardised.answers)) / np.sqrt(
             answered[:, None] * answered[..., None]
         )
-        cov, (share, carry) = (cov + 0.01 * np.eye(layout.items))[:, None], STARTS.T[..., None, None]
-        points = np.zeros((len(panels.counts), len(STARTS), layout.size))
-        points[..., index.mean] = panels.moments(answers.mT)[0].T[:, None]
-        points[..., index.between], points[..., index.innovation] = share * cov, ((1 - share) * cov)[:, :, None]
-        points[..., index.lag[1:]] = (carry * np.eye(layout.items))[:, None]
+        points, means = (
+            np.zeros((len(panels.counts), len(STARTS), layout.size)),
+            panels.moments(answers.mT)[0].T[:, None],
+        )
         # Roughly what one person says about each cell.
-        each = np.ones(layout.size)
+        each, nodes = np.ones(layout.size), slice(layout.nodes)
         each[index.lag], each[index.innovation], each[index.between], each[index.effect] = 0.6, 1.5, 1.5, 2
+        if (measured := index.measurement) is not None:
+            loading, error, cov = _measurement_start(self.form, cov)
+            indicates = np.isin(np.arange(layout.items), self.form.indicators)
+            points[..., measured.loading], points[..., measured.error] = loading[:, None, None], error[:, None, None]
+            points[..., measured.intercept], means = means * indicates, (means * ~indicates)[..., self.form.markers]
+            each[measured.error], each[measured.specific], each[measured.intercept] = 3, 8, 2
+        cov, (share, carry) = (cov + 0.01 * np.eye(layout.nodes))[:, None], STARTS.T[..., None, None]
+        points[..., index.mean] = means
+        points[..., index.between[nodes, nodes]] = share * cov
+        points[..., index.innovation] = ((1 - share) * cov)[:, :, None]
+        points[..., index.lag[1:]] = (carry * np.eye(layout.nodes))[:, None]
+        if layout.slopes:
+            points[..., index.between[layout.nodes :, layout.nodes :]] = share * cov / 4
         return StartingValues(np.tile(points, groups), np.tile(each, groups) * panels.counts[:, None] / groups)
 
     def plain_likelihood(self, standardised: Series) -> Loglik:
@@ -130,35 +184,80 @@ class BoundRICLPM(BoundPanel):
     def likelihood(self, standardised: Series) -> Loglik:
         return self.plain_likelihood(standardised)
 
+    def scores(self, series: Series, values: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, Ragged]:
+        if self.layout.columns > moments.MOST_COLUMNS:
+            return super().scores(series, values, root)
+        return moments.scores(self, series, values, root), self.people(series)
+
     def finish(self, estimates: Estimates, series: Series) -> None:
         """Counts people, and flags covariance matrices that no data could have, whose estimates stay visible."""
         estimates.n_obs[:] = self.people(series).counts
-        units = series.units().answer_scale
+        form, units, nodes = self.form, series.units(), self.layout.nodes
+        scale = self._trait_scale(units)
+        whose, advice = _IMPROPER_SLOPES if form.slopes else _IMPROPER_INTERCEPTS
+        within = f"{_DISCARD} Hold more parameters equal over waves."
         for waves in self.waves(np.nan_to_num(estimates.values).T):
-            matrices = np.concatenate([waves.between[None], waves.innovation]) / (units[:, None] * units)
-            improper = np.linalg.eigvalsh(np.moveaxis(matrices, -1, 0))[..., 0] < -1e-8
-            for panel in np.flatnonzero(improper.any(1)).tolist():
-                which = int(improper[panel].argmax())
-                variances = matrices[which, ..., panel].diagonal()
-                fault = (
-                    f"a negative variance for {self.variables[variances.argmin()]!r}"
-                    if variances.min() < 0
-                    else "an impossible correlation"
-                )
-                where, advice = (
-                    (
-                        f"The within-person parts at wave {self.structure.waves[which - 1]} have",
-                        "Hold more parameters equal over waves.",
+            parts = [
+                _Covariance(f"The within-person parts at wave {wave}", form.names, cov, scale[:nodes], within)
+                for wave, cov in zip(self.structure.waves, waves.innovation, strict=True)
+            ]
+            if (measured := waves.measurement) is not None:
+                parts += [
+                    _Covariance(
+                        f"The errors of {form.items[item]!r}",
+                        [form.items[item]] * self.layout.waves,
+                        derived.error_cov(measured.error[:, item], measured.specific[item]),
+                        units.answer_scale[item, None],
+                        f"{_DISCARD} Try invariance='strict', or leave that item out.",
                     )
-                    if which
-                    else (
-                        "The random intercepts have",
-                        "People may hardly differ: fix that variance at 0, or leave the random intercepts out.",
-                    )
-                )
-                estimates.record(
-                    {panel: Failure(IMPROPER, f"{where} {fault}, so the estimates should not be interpreted. {advice}")}
-                )
+                    for item in form.indicators
+                ]
+            # The first fault is the one named, and that of slopes is the least grave.
+            parts.insert(len(parts) * form.slopes, _Covariance(whose, form.traits, waves.between, scale, advice))
+            for part in reversed(parts):
+                estimates.record(part.failures())
+
+    def _trait_scale(self, units: Units) -> Float[np.ndarray, "trait panel"]:
+        """Internally, a slope is the change over the whole study."""
+        scale = units.answer_scale[self.form.markers]
+        return np.concatenate([scale, *[scale / np.ptp(self.structure.waves)] * self.form.slopes])
+
+
+class _Covariance(NamedTuple):
+    whose: str
+    names: Sequence[str]
+    cov: Float[np.ndarray, "size size panel"]
+    scale: Float[np.ndarray, "#size panel"]
+    advice: str
+
+    def failures(self) -> dict[int, Failure]:
+        matrices, found = (self.cov / (self.scale[:, None] * self.scale)).T, {}
+        for panel in np.flatnonzero(np.linalg.eigvalsh(matrices)[:, 0] < -1e-8).tolist():
+            variances = matrices[panel].diagonal()
+            fault = (
+                f"a negative variance for {self.names[variances.argmin()]!r}"
+                if variances.min() < 0
+                else "an impossible correlation"
+            )
+            message = f"{self.whose} have {fault}, so {self.advice}"
+            found[panel] = Failure(IMPROPER, message)
+        return found
+
+
+def _measurement_start(form: Form, cov: Float[np.ndarray, "panel item item"]) -> tuple[np.ndarray, ...]:
+    """Loadings, error variances and the constructs' covariances, from each construct's first principal component."""
+    loading = np.zeros((*cov.shape[:2], len(form.names)))
+    for node in range(len(form.names)):
+        own = np.flatnonzero(np.equal(form.owners, node))
+        sizes, axes = np.linalg.eigh(cov[:, own[:, None], own])
+        # A component also holds some of the errors.
+        loading[:, own, node] = axes[..., -1] * np.sqrt(sizes[:, -1:]) * (0.85 if len(own) > 1 else 1)
+    error = np.maximum(1 - (loading**2).sum(2), 0.1) * np.isin(np.arange(cov.shape[1]), form.indicators)
+    first = loading[:, form.markers, range(len(form.names))]
+    first = np.copysign(np.maximum(abs(first), 0.2), first)
+    scores = loading.mT @ cov @ loading
+    factor = first / np.sqrt(scores.diagonal(axis1=1, axis2=2))
+    return loading / first[:, None], error, scores * factor[:, None] * factor[..., None]
 
 
 def _implied_zeros(labels: list[Any], fixed: Mapping[str, float]) -> dict[str, float]:
@@ -175,74 +274,18 @@ def _implied_zeros(labels: list[Any], fixed: Mapping[str, float]) -> dict[str, f
     }
 
 
-def _require_identified(options: Any, structure: Structure) -> None:
-    items, needed = len(options.variables), 2 + options.random_intercepts
+def _require_identified(form: Form, structure: Structure) -> None:
+    needed = 2 + form.intercepts + (form.slopes and not {"lag", "innovation"} <= {*form.equal})
     for group in range(len(structure.groups)):
-        skipped = [
-            wave
-            for index, wave in enumerate(structure.waves)
-            if all((group, index, item) in structure.empty for item in range(items))
-        ]
+        skipped = [wave for index, wave in enumerate(structure.waves) if not form.answered(structure, group, index)]
         if (waves := len(structure.waves) - len(skipped)) < needed:
             advice = " With two, use random_intercepts=False." * (waves == 2)
+            advice = " Leave out the random slopes." if form.slopes else advice
             raise InputError(
                 f"With {count(waves, 'wave')} of answers the model is not identified; it needs {needed}.{advice}"
             )
-        if skipped and not {"lag", "innovation"} <= {*options.equal, *options.group_equal}:
-            kept = [wave for wave in structure.waves if wave not in skipped]
+        if skipped and not {"lag", "innovation"} <= {*form.equal, *form.group_equal}:
             raise InputError(
-                f"With no answers at wave {skipped[0]}, the model is not identified. Use equal=['lag', 'innovation']. "
-                "For free lags between the observed waves, number those 1, 2, 3, ...: list their columns in a dict for "
-                f"from_wide, or give the diary labels={ {'wave': kept} } (with your name for the wave)."
+                f"With no answers from group {structure.groups[group]!r} at wave {skipped[0]}, the model is not "
+                "identified. Use equal=['lag', 'innovation'], or fit the groups one by one."
             )
-
-
-# A study binds one model to every condition. Groups 1 and 1.0 are equal but named differently, hence `_spelling`.
-@lru_cache(maxsize=32)
-def _cells(
-    names: tuple[str, ...],
-    intercepts: bool,
-    equal: tuple[str, ...],
-    group_equal: tuple[str, ...],
-    structure: Structure,
-    _spelling: str,
-) -> Mapping[Label, list[int]]:
-    layout = Layout(len(structure.waves), len(names), len(structure.terms))
-    cells, index = defaultdict(list), layout.index
-    square, lower = list(itertools.product(range(len(names)), repeat=2)), np.argwhere(np.tri(len(names))).tolist()
-    for number, group in enumerate(structure.groups):
-        own = [
-            (Label.of_covariance("between", names[to], names[of]), index.between[to, of])
-            for to, of in lower
-            if intercepts
-        ]
-        own += [
-            (Label("person_mean", name, term), index.effect[to, of])
-            for to, name in enumerate(names)
-            for of, term in enumerate(structure.terms)
-        ]
-        for time, wave in enumerate(structure.waves):
-            own += [
-                (Label.of_mean(name)._replace(wave=wave), index.mean[time, to])
-                for to, name in enumerate(names)
-                if (number, time, to) not in structure.empty
-            ]
-            own += [
-                (Label.of_effect(names[to], names[of])._replace(wave=wave), index.lag[time, to, of])
-                for to, of in square
-                if time
-            ]
-            own += [
-                (
-                    Label.of_covariance("innovation" if time else "initial", names[to], names[of])._replace(wave=wave),
-                    index.innovation[time, to, of],
-                )
-                for to, of in lower
-            ]
-        for label, cell in own:
-            shared = label._replace(
-                wave=None if label.block in equal else label.wave,
-                group=None if label.block in group_equal else group,
-            )
-            cells[shared].append(number * layout.size + cell)
-    return dict(sorted(cells.items(), key=lambda pair: BLOCKS.index(pair[0].block)))

@@ -37,23 +37,34 @@ class Panel(NamedTuple):
 
     @classmethod
     def of(
-        cls, diary: Diary, variables: Sequence[str], covariates: Sequence[str] = (), groups: str | None = None
+        cls,
+        diary: Diary,
+        variables: Sequence[str],
+        covariates: Sequence[str] = (),
+        groups: str | None = None,
+        bridged: bool = True,
     ) -> "Panel":
+        """If `bridged`, a wave number at which nobody answered is a missing wave. Otherwise it is no wave."""
         grid = require_diary(diary).grid
         first, last = int(grid.occasion.min()), int(grid.occasion.max())
         if not diary.has_waves or grid.begins.sum() > len(grid.people):
             raise InputError(
                 "A panel needs wave numbers that mean the same for everyone. Use occasion=, or a wide file."
             )
-        if last - first >= MOST_WAVES:
+        given = [diary.numbers(name) for name in variables]
+        rows: Any = slice(None) if bridged else ~np.isnan(given).all(0)
+        numbers: Any = range(first, last + 1) if bridged else np.unique(grid.occasion[rows]).tolist() or [first]
+        if len(numbers) > MOST_WAVES:
             raise InputError(
-                f"There are {last - first + 1:,} waves; the limit is {MOST_WAVES}. Long series suit ModeratedVAR."
+                f"There are {len(numbers):,} waves; the limit is {MOST_WAVES}. Long series suit ModeratedVAR, and "
+                "a few waves at uneven times an RICLPM with equal=[]."
             )
-        answers = np.full((len(variables), len(grid.people), last - first + 1), np.nan)
+        answers = np.full((len(variables), len(grid.people), len(numbers)), np.nan)
         # Where everyone has a row for every wave, the rows are in place already.
-        cells = slice(None) if len(grid) == answers[0].size else grid.person * answers.shape[2] + grid.occasion - first
-        for own, name in zip(answers, variables, strict=True):
-            own.ravel()[cells] = diary.numbers(name)
+        in_place = bridged and len(grid) == answers[0].size
+        cells = rows if in_place else grid.person[rows] * len(numbers) + np.searchsorted(numbers, grid.occasion[rows])
+        for own, column in zip(answers, given, strict=True):
+            own.ravel()[cells] = column[rows]
         grouping = [groups] if groups else []
         codings, values = of_people(diary, (*covariates, *grouping), grouping)
         lacking = {
@@ -75,16 +86,32 @@ class Panel(NamedTuple):
         members = (group[:, None] == np.arange(len(levels))).astype(np.float32)
         seen = ((~np.isnan(answers)).astype(np.float32).mT @ members).T > 0
         answered = np.flatnonzero(seen.any((0, 2)))
-        if len(answered) > 1 and (step := np.diff(answered).min()) > 1:
-            raise InputError(f"No two waves are adjacent: they lie {step} or more apart. Number them 1, 2, 3, ...")
+        if bridged and len(answered) > 1 and (step := np.diff(answered).min()) > 1:
+            raise InputError(
+                f"No two waves are adjacent: they lie {step} or more apart. Number them 1, 2, 3, ..., or give an "
+                "RICLPM free lags with equal=[]."
+            )
         span = slice(answered[0], answered[-1] + 1)
-        answers, waves, empty = answers[..., span], tuple(range(first, last + 1)[span]), ~seen[:, span]
-        if len(answered) < len(waves):
+        answers, waves, empty = answers[..., span], tuple(numbers[span]), ~seen[:, span]
+        if bridged and len(answered) < len(waves):
             notes.append(
                 f"Nobody answered at wave {listing(np.setdiff1d(waves, first + answered))}, which counts as missing."
             )
+        if len(steps := np.unique(np.diff(waves))) > 1:
+            notes.append(
+                f"The waves lie {listing(steps)} apart. Effects over steps of different lengths are not alike."
+            )
         structure = Structure(waves, terms, levels, tuple(map(tuple, np.argwhere(empty).tolist())))
         return cls(answers, values[: len(terms), kept, None], group, kept, structure, (*diary.notes, *notes))
+
+    def bridged(self) -> Float[np.ndarray, "item person number"]:
+        """The answers with a place for every wave number, if there are few enough."""
+        places = np.subtract(self.structure.waves, self.structure.waves[0])
+        if not len(places) <= places[-1] < MOST_WAVES:
+            return self.answers
+        answers = np.full((*self.answers.shape[:2], places[-1] + 1), np.nan)
+        answers[..., places] = self.answers
+        return answers
 
 
 def as_series(panels: Sequence[Panel]) -> Series:

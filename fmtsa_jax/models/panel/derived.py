@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from fmtsa_jax.data import columns
 from fmtsa_jax.engine.lanes import Matrix, diagonal, identity, matmul, outer, sandwich
@@ -24,45 +25,66 @@ def within_variances(waves: Waves) -> list[Matrix]:
     )
 
 
-def standardised(model: BoundPanel, covariate_cov: np.ndarray) -> Quantities:
+def reach(waves: Waves) -> Float[np.ndarray, "wave node trait *lanes"]:
+    """How a person's traits enter each wave."""
+    unit = np.broadcast_to(identity(nodes := len(waves.lag[0]), nodes, waves.between), waves.lag.shape)
+    return unit if waves.time is None else np.concatenate([unit, unit * waves.time[:, None, None]], 2)
+
+
+def error_cov(error: Float[np.ndarray, " wave *lanes"], specific: Any) -> Float[np.ndarray, "wave wave *lanes"]:
+    """Of an item's errors between waves. It is zero at a wave that lacks the item."""
+    same = np.eye(len(error), dtype=bool).reshape(len(error), -1, *[1] * (error.ndim - 1))
+    return np.where(same, error, specific * (error != 0) * (error != 0)[:, None])
+
+
+def standardised(model: Any, covariate_cov: np.ndarray) -> Quantities:
     """As lavaan's std.all: covariances become correlations, and an innovation variance its share of the variance."""
-    names, structure = model.variables, model.structure
+    form, structure = model.form, model.structure
+    names, traits = form.names, form.traits
 
     def shares(block: str, cov: Matrix, variance: np.ndarray, wave: int | None = None) -> Entries:
-        for to, of in np.argwhere(np.tri(len(names))):
+        for to, of in np.argwhere(np.tri(len(cov))):
             yield (
-                Label(block, names[to], names[of], wave=wave),
+                Label(block, traits[to], traits[of], wave=wave),
                 cov[to, of] / (variance[to] if to == of else np.sqrt(cov[to, to] * cov[of, of])),
             )
 
     def entries(group: int, waves: Waves) -> Entries:
-        stable = diagonal(waves.between + sandwich(waves.effect, covariate_cov[group, ..., None, None]))
+        stable = waves.between + sandwich(waves.effect, covariate_cov[group, ..., None, None])
         within = list(map(diagonal, within_variances(waves)))
-        if model.options.random_intercepts:
-            yield from shares("between", waves.between, stable)
-        scale = np.sqrt(stable + within[0] * (not model.options.random_intercepts))
+        if form.intercepts:
+            yield from shares("between", waves.between, diagonal(stable))
+        scale = np.sqrt(diagonal(stable) + (0 if form.intercepts else within[0]))
         for to, of in np.ndindex(waves.effect.shape[:2]):
             yield (
-                Label("person_mean", names[to], structure.terms[of]),
+                Label("person_mean", traits[to], structure.terms[of]),
                 waves.effect[to, of] * np.sqrt(covariate_cov[group, of, of]) / scale[to],
             )
-        for time, wave in enumerate(structure.waves):
-            for item in (item for item in range(len(names)) if (group, time, item) not in structure.empty):
-                yield (
-                    Label.of_mean(names[item])._replace(wave=wave),
-                    waves.mean[time, item] / np.sqrt(stable + within[time])[item],
-                )
+        for time, (wave, entering) in enumerate(zip(structure.waves, reach(waves), strict=True)):
+            sd = np.sqrt(diagonal(sandwich(entering, stable)) + within[time])
+            for node in form.answered(structure, group, time):
+                yield Label.of_mean(names[node])._replace(wave=wave), waves.mean[time, node] / sd[node]
             if time:
-                yield from _matrix(
-                    "lag", names, waves.lag[time] * np.sqrt(outer(1 / within[time], within[time - 1])), 1, wave
-                )
+                lag = waves.lag[time] * np.sqrt(outer(1 / within[time], within[time - 1]))
+                yield from _matrix("lag", names, lag, wave - structure.waves[time - 1], wave)
             yield from shares("innovation" if time else "initial", waves.innovation[time], within[time], wave)
+            for item in (item for item in form.indicators if (group, time, item) not in structure.empty):
+                yield from of_item(waves.measurement, item, time, sd[form.owners[item]])
+
+    def of_item(measured: Any, item: int, time: int, sd: np.ndarray) -> Entries:
+        name, node, wave = form.items[item], form.owners[item], structure.waves[time]
+        loading = measured.loading[time, item, node] * sd
+        variance = loading**2 + measured.error[time, item]
+        yield Label("loading", name, names[node], wave=wave), loading / np.sqrt(variance)
+        yield Label("intercept", name, wave=wave), measured.intercept[time, item] / np.sqrt(variance)
+        yield Label("error", name, name, wave=wave), measured.error[time, item] / variance
+        yield Label("specific", name, name, wave=wave), measured.specific[item] / variance
 
     return _quantities(model, entries)
 
 
 def effects(model: BoundPanel, start: int | None, through: str | None) -> Quantities:
-    names, numbers = model.variables, model.structure.waves
+    names, numbers = tuple(model.nodes), model.structure.waves
     if start not in (None, *numbers[:-1]):
         raise InputError(f"start={start!r} must be a wave from {numbers[0]} to {numbers[-2]}.")
     first, blocked = 0 if start is None else numbers.index(start), np.ones(len(names), bool)
@@ -73,9 +95,9 @@ def effects(model: BoundPanel, start: int | None, through: str | None) -> Quanti
         total = avoiding = identity(len(names), len(names), waves.between)
         for time in range(first + 1, len(numbers)):
             total, avoiding = matmul(waves.lag[time], total), matmul(waves.lag[time], avoiding)
-            yield from _matrix("total", names, total, time - first, numbers[time])
+            yield from _matrix("total", names, total, numbers[time] - numbers[first], numbers[time])
             if time > first + 1:
-                yield from _matrix("indirect", names, total - avoiding, time - first, numbers[time])
+                yield from _matrix("indirect", names, total - avoiding, numbers[time] - numbers[first], numbers[time])
             avoiding = avoiding * ~blocked[:, None, None, None]
 
     return _quantities(model, entries)
@@ -103,7 +125,7 @@ def _quantities(model: BoundPanel, entries: Callable[[int, Waves], Entries]) -> 
 
 def network(model: BoundPanel, group: int, time: int, standardised: bool) -> Quantities:
     """The lagged effects into one wave, its innovations, and the random intercepts."""
-    names, lower = model.variables, np.tril_indices(len(model.variables))
+    names, lower = tuple(model.nodes), np.tril_indices(len(model.nodes))
 
     def compute(reported: np.ndarray, _: np.ndarray) -> np.ndarray:
         waves = model.waves(reported)[group]
@@ -123,4 +145,4 @@ def predictability(model: BoundPanel, group: int, time: int) -> Quantities:
         shares = 1 - diagonal(waves.innovation[time]) / diagonal(within_variances(waves)[time])
         return shares.reshape(-1, *reported.shape[1:])
 
-    return Quantities(tuple(Label("predictability", name) for name in model.variables), compute)
+    return Quantities(tuple(Label("predictability", name) for name in model.nodes), compute)

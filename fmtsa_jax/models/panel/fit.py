@@ -11,15 +11,22 @@ import pandas as pd
 from jaxtyping import Float
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.errors import InputError, require_choice
+from fmtsa_jax.errors import InputError, require_choice, require_shapes
+from fmtsa_jax.estimation import sandwich
+from fmtsa_jax.estimation.descent import BFGS, Solver
 from fmtsa_jax.estimation.draws import Seeds, person_seeds
+from fmtsa_jax.estimation.estimates import Estimates
 from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.estimation.model import Quantities
+from fmtsa_jax.estimation.refitting import Fitted
+from fmtsa_jax.estimation.separate import fit_chunk
 from fmtsa_jax.estimation.series import Series
-from fmtsa_jax.models.panel import derived, indices
+from fmtsa_jax.models.panel import checks, derived, indices
+from fmtsa_jax.models.panel.checks import Check
 from fmtsa_jax.models.panel.data import Panel
 from fmtsa_jax.results import summary, tables
 from fmtsa_jax.results.estimated import Estimated
+from fmtsa_jax.results.findings import Candidates
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.method import TEXTBOOK_KINDS, WORDS, Method
 from fmtsa_jax.results.networks import Draw, Network
@@ -30,7 +37,13 @@ from fmtsa_jax.text import Block, Heading, count, p_value
 
 _LEGEND = (
     "a -> b is the effect of a on b at the next wave; a <-> b is an innovation (co)variance; between() holds the "
-    "(co)variances of people's stable levels, and error() a multilevel model's residual variance."
+    "(co)variances of people's stable levels"
+)
+_RESIDUAL = ", and error() a multilevel model's residual variance."
+_SLOPES = " slope() is a person's change from one wave number to the next, and their level is that at the first wave."
+_ITEMS = (
+    ". Of an item, error() is the error variance, and specific() the errors' covariance between waves. A construct has "
+    "the unit of its first item, and its means count from the first wave."
 )
 _BY_PEOPLE = {
     "sandwich": "Wald intervals from the sandwich covariance, clustered by person",
@@ -41,6 +54,9 @@ _INDICES = (
     "RMSEA {rmsea:.3f} (90% interval {rmsea_lower:.3f} to {rmsea_upper:.3f})."
 )
 _NO_INDICES = "There are no fit indices: there are too few people, or too many gaps, for the saturated model."
+_SCALED = " The chi-square is scaled for non-normal answers (divided by {scaling:.3f}); CFI, TLI and RMSEA are robust."
+_APPROXIMATE = " With so many waves and gaps, that factor is approximated from the answers' kurtosis."
+_NO_SCALING = "There are too few people to scale the chi-square. The plain one comes with robust=False."
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +78,8 @@ class PanelSample:
         cov = np.zeros((len(sizes), terms, terms))
         for group in range(len(sizes) if terms else 0):
             cov[group] = np.cov(panel.covariates[:, panel.group == group, 0], bias=True)
-        # The same whatever the order of the variables.
-        items = ((np.where(np.isnan(item), np.inf, item) + 0.0).astype("<f8").tobytes() for item in panel.answers)
+        # The same whatever the order of the variables, and whether or not missing waves are bridged.
+        items = ((np.where(np.isnan(item), np.inf, item) + 0.0).astype("<f8").tobytes() for item in panel.bridged())
         fingerprint = hashlib.sha256(b"".join(sorted(hashlib.sha256(item).digest() for item in items))).hexdigest()
         return cls(panel.notes, sizes, np.count_nonzero(np.isnan(panel.answers)) / panel.answers.size, cov, fingerprint)
 
@@ -78,16 +94,26 @@ class PanelSample:
         return self.rows
 
 
+def estimated(model: Any, series: Series, method: Solver = BFGS) -> tuple[Estimates, np.ndarray | None]:
+    """With the sandwich's meat, if the model is robust."""
+    model.finish(estimates := fit_chunk(model, series, method), series)
+    return estimates, sandwich.score_products(Fitted(model, series, estimates, False), False) if model.robust else None
+
+
 @checked
 @dataclass(frozen=True, eq=False, repr=False)
 class PanelFit(Estimated, Fit):
     """One model of a whole panel. The sandwich and the bootstrap treat people as the independent units.
 
     In `tidy`, `wave` and `group` are empty where a parameter holds for all, unless it is standardised.
+    An RI-CLPM's intervals are by default `ci="sandwich"`.
     """
 
     sample: PanelSample  # type: ignore[assignment]
     known_indices: dict[str, float] = field(default_factory=dict)
+    # Of a robust model: the products of people's scores, along the columns of the estimates' root.
+    meat: Float[np.ndarray, "1 free free"] | None = None
+    known_checks: dict[str, Check] = field(default_factory=dict)
     shared = True
 
     def glance(self) -> pd.DataFrame:
@@ -103,15 +129,51 @@ class PanelFit(Estimated, Fit):
         """
         return self.long_table([self._rows(derived.effects(self.model, start, through), self.method(**intervals))])
 
+    def checks(self) -> pd.DataFrame:
+        """The summary's tests of an RI-CLPM: of its `structure`, of people's own `trends`, and of `invariance`.
+
+        The first is calibrated, and holds its level where the chi-square of `glance` rejects too often.
+        """
+        rows = [(name, *check[:3]) for name, check in self._checks().items()]
+        return pd.DataFrame(rows, columns=["check", "chisq", "df", "p"])
+
+    def invariance(self) -> pd.DataFrame:
+        """Fits each level of measurement invariance, and tests it against the one before, as `fm.compare` does."""
+        return checks.invariance(self)
+
     # What follows serves the layers above.
+
+    def refitted(self, model: Any) -> "PanelFit":
+        """Another model of the same columns and waves."""
+        estimates, meat = estimated(model, self.sample.series)
+        return PanelFit(model, self.sample, estimates, meat=meat)
+
+    def candidates(self, method: Method) -> Candidates:
+        given = super().candidates(method)
+        if "trends" not in checks.names(self.model):
+            return given
+        return checks.surviving(given, self._check("trends"), self.table.labels, method.level)
 
     @property
     def indices(self) -> dict[str, float]:
         """With gaps in the data they are computed on first use, as the saturated model then costs more than the fit."""
         if not self.known_indices and self.sample.has_data and self.model.nodes:
-            found = indices.of_fits(self.model, self.sample.series, self.estimates)
+            trace = np.array([self.trace]) if self.model.robust else None
+            found = indices.of_fits(self.model, self.sample.series, self.estimates, trace)
             self.known_indices.update({name: values[0] for name, values in found.items()})
         return self.known_indices
+
+    @property
+    def trace(self) -> float:
+        """For normal answers, the number of parameters. See `scaling`."""
+        return float(np.trace(self._meat()[0]))
+
+    @property
+    def test_methods(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("scaled", "lr") if self.model.robust else ("lr", "scaled")
+
+    def robust_estimates(self) -> list[Estimates]:
+        return [sandwich.around(self.estimates, self._meat())]
 
     @property
     def headline(self) -> str:
@@ -133,7 +195,7 @@ class PanelFit(Estimated, Fit):
         return tables.label_frame(labels).assign(wave=waves, group=groups)
 
     def method(self, **intervals: Any) -> Method:
-        return Method.of(intervals, TEXTBOOK_KINDS)
+        return Method.of(intervals, tuple(dict.fromkeys(("sandwich",) * self.model.robust + TEXTBOOK_KINDS)))
 
     def seeds(self, seed: int, people: Any = None) -> Seeds:
         return person_seeds(["panel"], seed)
@@ -161,7 +223,8 @@ class PanelFit(Estimated, Fit):
             require_choice(name, chosen := str(scenario.get(name, choices[0])), list(map(str, choices)))
             places.append(list(map(str, choices)).index(chosen))
             for block in ("lag", "innovation", "between") * (name not in scenario):
-                if len({getattr(label, name) for label in self.table.labels if label.block == block}) > 1:
+                own = [label for label in self.table.labels if label.block == block]
+                if len({label.group if name == "group" else (label.wave, label.lag) for label in own}) > 1:
                     ambiguous.setdefault(
                         block, f"This network differs by {name}. Choose one, as in at={ {name: choices[0]} }."
                     )
@@ -176,11 +239,17 @@ class PanelFit(Estimated, Fit):
     def sections(self, method: Method) -> list[Block]:
         blocks: list[Block] = []
         if found := self.indices:
-            blocks = [
-                Heading("Fit"),
-                _INDICES.format(p_value(found["p"]), **found) if np.isfinite(found["chisq"]) else _NO_INDICES,
-            ]
-        return [*blocks, Heading("Estimates"), _LEGEND, summary.estimates(self.main_parameters(method), method.level)]
+            words = _INDICES + _SCALED * self.model.robust
+            words += _APPROXIMATE * (
+                self.model.robust and bool(self.sample.missing) and indices.is_approximate(self.model)
+            )
+            if not np.isfinite(found["chisq"]):
+                words = _NO_SCALING if np.isfinite(found["srmr"]) else _NO_INDICES
+            blocks = [Heading("Fit"), words.format(p_value(found["p"]), **found)]
+        blocks += checks.section(self._checks(), self.table.labels, method.level)
+        layout = self.model.layout
+        legend = _LEGEND + (_ITEMS if layout.constructs else _RESIDUAL) + _SLOPES * layout.slopes
+        return [*blocks, Heading("Estimates"), legend, summary.estimates(self.main_parameters(method), method.level)]
 
     def page(self, method: Method) -> Page:
         groups = self.model.structure.groups if self.model.nodes else ()
@@ -204,15 +273,33 @@ class PanelFit(Estimated, Fit):
         return {name: float(values[0]) for name, values in self.params.items()}
 
     def without_data(self) -> Self:
-        return replace(self, sample=replace(self.sample, rows=None), known_indices=self.indices)
+        return replace(
+            self, sample=replace(self.sample, rows=None), known_indices=self.indices, known_checks=self._checks()
+        )
 
     def verify(self) -> None:
         self.check_shapes(1)
+        if self.model.robust:
+            require_shapes([(self._meat(), (1, *[len(self.table.leaders)] * 2))])
+        found = (check.with_slopes for check in self.known_checks.values())
+        require_shapes((own, (2, len(self.table))) for own in found if own is not None)
         if self.sample.has_data:
             waves, terms, groups, _ = self.model.structure
             self.sample.series.check_shapes(
                 self.model.layout.items, len(terms) + len(groups) - 1, sum(self.sample.sizes) * len(waves)
             )
+
+    def _check(self, name: str) -> Check:
+        """On first use, as it can take further fits."""
+        if name not in self.known_checks:
+            self.known_checks[name] = checks.run(name, self)
+        return self.known_checks[name]
+
+    def _checks(self) -> dict[str, Check]:
+        return {name: self._check(name) for name in checks.names(self.model)}
+
+    def _meat(self) -> np.ndarray:
+        return sandwich.score_products(self.versions()[0], progress=True) if self.meat is None else self.meat
 
     def _rows(self, quantities: Quantities | None, method: Method) -> Rows:
         return Rows(

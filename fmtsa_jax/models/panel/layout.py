@@ -1,13 +1,16 @@
 """The cells of one group's panel model."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from fmtsa_jax.engine.lanes import AnyArray, triangle_places
-from fmtsa_jax.engine.panel import Waves
+from fmtsa_jax.engine.panel import Measurement, Waves
 from fmtsa_jax.estimation import device
 
 _LEAST_PADDED = 16
@@ -21,25 +24,49 @@ class Layout:
     items: int
     covariates: int
     share_code: bool = False
+    slopes: bool = False
+    # How many constructs the items measure; None if they are the nodes themselves.
+    constructs: int | None = None
+
+    @property
+    def nodes(self) -> int:
+        return self.constructs or self.items
+
+    @property
+    def traits(self) -> int:
+        return self.nodes * (1 + self.slopes)
 
     @cached_property
     def index(self) -> Waves:
         """The cell behind each entry."""
-        waves, items, pairs = self.waves, self.items, self.items * (self.items + 1) // 2
-        sizes = [waves * items, items * self.covariates, waves * items**2, waves * pairs, pairs]
-        mean, effect, lag, innovation, between = np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1]))
-        triangle = triangle_places(items)
+        waves, items, nodes, counter = self.waves, self.items, self.nodes, itertools.count()
+
+        def cells(*shape: int) -> np.ndarray:
+            return np.fromiter(counter, int, math.prod(shape)).reshape(shape)
+
+        def symmetric(*shape: int) -> np.ndarray:
+            return cells(*shape[:-1], math.comb(shape[-1] + 1, 2))[..., triangle_places(shape[-1])]
+
         return Waves(
-            mean.reshape(waves, -1),
-            effect.reshape(items, -1),
-            lag.reshape(waves, items, -1),
-            innovation.reshape(waves, -1)[:, triangle],
-            between[triangle],
+            cells(waves, nodes),
+            cells(self.traits, self.covariates),
+            cells(waves, nodes, nodes),
+            symmetric(waves, nodes),
+            symmetric(self.traits),
+            cells(waves) if self.slopes else None,
+            Measurement(cells(waves, items, nodes), cells(waves, items), cells(waves, items), cells(items))
+            if self.constructs
+            else None,
         )
 
     @cached_property
     def size(self) -> int:
-        return int(self.index.between.max()) + 1
+        return int(jax.tree.leaves(self.index)[-1].max()) + 1
+
+    @property
+    def columns(self) -> int:
+        """The numbers that a person can give."""
+        return self.waves * self.items + self.covariates
 
     @cached_property
     def padded(self) -> "Layout":
@@ -50,9 +77,9 @@ class Layout:
     def places(self) -> Int[np.ndarray, " cell"]:
         """Where each cell lies in the `padded` layout."""
         places = np.zeros(self.size, int)
-        for own, wider in zip(self.index, self.padded.index, strict=True):
+        for own, wider in zip(*map(jax.tree.leaves, (self.index, self.padded.index)), strict=True):
             places[own] = wider[: len(own)]
         return places
 
     def __call__(self, cells: Float[AnyArray, " cell *lanes"]) -> Waves:
-        return Waves(*(cells[index] for index in self.index))
+        return jax.tree.map(lambda index: cells[index], self.index)

@@ -39,9 +39,7 @@ class PanelLikelihood:
         )
         channels = np.concatenate([np.nan_to_num(answers), np.ones_like(answers[:1]), covariates]).transpose(1, 2, 0)
         patterns = Ragged(np.diff(firsts, append=len(order)))
-        columns, weights, patterns = _shrunk(
-            channels[order].reshape(len(order), -1), patterns, layout.waves * layout.items + 1 + layout.covariates
-        )
+        columns, weights, patterns = _shrunk(channels[order].reshape(len(order), -1), patterns, 1 + layout.columns)
 
         costs = np.ceil(patterns.counts / _WIDTHS[:, None]).sum(1) * (_WIDTHS + _COVARIANCE_COST)
         # Each width is compiled anew, so near ties all go one way.

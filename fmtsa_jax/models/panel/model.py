@@ -11,19 +11,18 @@ import numpy as np
 from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.errors import FitWarning, warn
-from fmtsa_jax.estimation import parallel, wald
+from fmtsa_jax.estimation import parallel, sandwich, wald
 from fmtsa_jax.estimation.batch import chunks
 from fmtsa_jax.estimation.descent import Solver
 from fmtsa_jax.estimation.estimates import Estimates, standard_errors
 from fmtsa_jax.estimation.objective import Objective
 from fmtsa_jax.estimation.optimizers import as_solver
-from fmtsa_jax.estimation.separate import fit_chunk
 from fmtsa_jax.estimation.series import Ragged
 from fmtsa_jax.estimation.statuses import CONVERGED, TOO_LITTLE_DATA
 from fmtsa_jax.models.model import Model, Replications
 from fmtsa_jax.models.panel import indices
 from fmtsa_jax.models.panel.data import Panel, Structure, as_series
-from fmtsa_jax.models.panel.fit import PanelFit, PanelSample
+from fmtsa_jax.models.panel.fit import PanelFit, PanelSample, estimated
 
 
 @checked
@@ -86,8 +85,8 @@ class PanelModel(Model):
             ]
             sizes, series = np.concatenate(own), as_series([panels[place] for place in places])
             series = replace(series, people=Ragged(sizes[sizes > 0] * len(structure.waves)))
-            everyone, estimates = Estimates.blank(model.table, sizes), fit_chunk(model, series)
-            model.finish(estimates, series)
+            everyone, (estimates, meat) = Estimates.blank(model.table, sizes), estimated(model, series)
+            estimates = estimates if meat is None else sandwich.around(estimates, meat)
             everyone.status[:], everyone[np.flatnonzero(sizes)] = TOO_LITTLE_DATA, estimates
             numbers = wald.numbers(everyone.values, standard_errors(everyone.root), level)
             for place, rows in zip(
@@ -113,14 +112,16 @@ def _fit_alike(model: Any, panels: list[Panel], progress: bool, method: Solver) 
 
     def work(chunk: np.ndarray) -> list[PanelFit]:
         series = as_series([panels[place] for place in chunk])
-        model.finish(estimates := fit_chunk(model, series, method), series)
-        known = indices.of_fits(model, series, estimates) if model.nodes and series.all_answered.all() else {}
+        estimates, meat = estimated(model, series, method)
+        trace = None if meat is None else np.trace(meat, axis1=1, axis2=2)
+        known = indices.of_fits(model, series, estimates, trace) if model.nodes and series.all_answered.all() else {}
         return [
             PanelFit(
                 model,
                 replace(samples[place], rows=series.take(np.array([own]))),
                 estimates[own : own + 1],
                 known_indices={name: values[own] for name, values in known.items()},
+                meat=None if meat is None else meat[own : own + 1],
             )
             for own, place in enumerate(chunk)
         ]

@@ -141,6 +141,8 @@ def compare_cross_lagged(
     model = RICLPM(model) if isinstance(model, Sequence) else model
     if not isinstance(model, RICLPM) or len(model.variables) < 2:
         raise InputError("Give two or more variables, or an RICLPM of them; not a fit.")
+    if model.items != tuple(model.variables):
+        raise InputError("The multilevel models take no items. Give each construct's score as a column.")
     fits = [("RI-CLPM" if model.random_intercepts else "CLPM", model.fit(diary))]
     fits += [
         (f"MLM {kind}", LaggedMLM(*pair, kind, method=method).fit(diary))

@@ -1,5 +1,6 @@
 """The public `RICLPM`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any
@@ -9,10 +10,11 @@ import pandas as pd
 
 from fmtsa_jax.data import Diary, columns
 from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.models.model import Truth, family
-from fmtsa_jax.models.naming import as_names
+from fmtsa_jax.models.model import Truth, added_option, changed_default, family
+from fmtsa_jax.models.naming import as_factors, as_names, require_distinct
 from fmtsa_jax.models.panel import simulation
-from fmtsa_jax.models.panel.cross_lagged import BLOCKS, BoundRICLPM
+from fmtsa_jax.models.panel.cells import BLOCKS, INVARIANCE, Form
+from fmtsa_jax.models.panel.cross_lagged import BoundRICLPM
 from fmtsa_jax.models.panel.data import Panel, Structure
 from fmtsa_jax.models.panel.model import PanelModel
 from fmtsa_jax.models.simulation import named_values, with_places
@@ -23,33 +25,55 @@ class RICLPM(PanelModel):
     """The random-intercept cross-lagged panel model: y_it = mean_t + b_i + w_it, w_it = lag_t w_i,t-1 + e_it.
 
     Args:
-        equal: Which of `"lag"`, `"innovation"` and `"mean"` are the same at all waves.
+        variables: Columns; or each construct's items, as in `{"mood": ["sad", "down", "low"], "sleep": ["sleep"]}`.
+        equal: Which of `"lag"`, `"innovation"` and `"mean"` are the same at all waves. Without both of the first two,
+            waves may be unequally spaced, and only equally long steps are held equal.
         random_intercepts: Without them, this is the plain cross-lagged panel model.
-        covariates: Columns with one value per person, which predict the random intercepts.
+        random_slopes: Gives each person a linear trend of their own in each variable.
+        invariance: What the items keep over waves: nothing (`"configural"`), their loadings (`"weak"`), also their
+            intercepts (`"strong"`), or also their error variances (`"strict"`). A dict gives items their own level.
+        covariates: Columns with one value per person, which predict the random intercepts and slopes.
         groups: A column whose groups each have their own parameters, except the blocks in `group_equal`.
         fixed: Values by parameter name, such as `{"between(x)": 0}` or `{"x -> y [wave 2]": 0}`.
+        robust: Sandwich errors, a scaled chi-square and robust fit indices, as lavaan's MLR. Otherwise its ML.
+        check_trends: Whether a finding must also survive people's own trends, where the data suggest any.
     """
 
-    variables: Sequence[str]
+    variables: Sequence[str] | Mapping[str, Sequence[str]]
     _: KW_ONLY
     equal: Sequence[str] = ("lag", "innovation")
     random_intercepts: bool = True
+    random_slopes: bool = added_option(False)
+    invariance: str | Mapping[str, str] = added_option("strong")
     covariates: Sequence[str] = ()
     groups: str | None = None
     group_equal: Sequence[str] = ()
     fixed: Mapping[str, float] = field(default_factory=dict)
+    robust: bool = changed_default(True, earlier=False)
+    check_trends: bool = changed_default(True, earlier=False)
 
     def __post_init__(self) -> None:
-        for name in ("variables", "equal", "covariates", "group_equal"):
+        self.variables = (as_factors if isinstance(self.variables, Mapping) else as_names)(self.variables)
+        for name in ("equal", "covariates", "group_equal"):
             setattr(self, name, as_names(getattr(self, name)))
         for name, choices in [("equal", BLOCKS[:3]), ("group_equal", BLOCKS)]:
             for block in getattr(self, name):
                 require_choice(name, block, choices)
-        named = [columns.fold(name) for name in (*self.variables, *self.covariates, *as_names(self.groups))]
+        named = [columns.fold(name) for name in (*self.items, *self.covariates, *as_names(self.groups))]
         if not self.variables or len(set(named)) < len(named):
             raise InputError("Name at least one variable, and no column twice.")
         if not isinstance(self.groups, str | None) or (self.group_equal and not self.groups):
             raise InputError("groups= takes the name of one column, and group_equal= needs it.")
+        if self.random_slopes and not self.random_intercepts:
+            raise InputError("Random slopes need random intercepts.")
+        if isinstance(self.invariance, Mapping):
+            self.invariance = {columns.find(item, self.items): level for item, level in self.invariance.items()}
+        for level in self.invariance.values() if isinstance(self.invariance, Mapping) else [self.invariance]:
+            require_choice("invariance", level, INVARIANCE)
+        form = self.form
+        if self.invariance != "strong" and not form.indicators:
+            raise InputError("invariance= needs constructs with several items, as in {'mood': ['sad', 'down']}.")
+        require_distinct([*form.traits, *(form.items[item] for item in form.indicators)], "Rename the construct.")
         self.fixed = dict(self.fixed)
 
     def simulate(
@@ -60,17 +84,46 @@ class RICLPM(PanelModel):
 
     # What follows serves the layers above.
 
+    @property
+    def constructs(self) -> Mapping[str, tuple[str, ...]]:
+        given = self.variables
+        return {name: tuple(given[name]) if isinstance(given, Mapping) else (name,) for name in given}
+
+    @property
+    def items(self) -> tuple[str, ...]:
+        given = self.variables
+        return tuple(itertools.chain(*given.values()) if isinstance(given, Mapping) else given)
+
+    @property
+    def form(self) -> Form:
+        given = self.invariance
+        levels = (given.get(item, "strong") if isinstance(given, Mapping) else given for item in self.items)
+        return Form(
+            tuple(self.constructs.items()),
+            self.random_intercepts,
+            self.random_slopes,
+            tuple(self.equal),
+            tuple(self.group_equal),
+            tuple(map(INVARIANCE.index, levels)),
+        )
+
     def panel(self, diary: Diary) -> Panel:
-        return Panel.of(diary, self.variables, self.covariates, self.groups)
+        # A step across a missing wave is two steps only if all steps are alike.
+        panel = Panel.of(diary, self.items, self.covariates, self.groups, {"lag", "innovation"} <= {*self.equal})
+        if not self.covariates or not self.form.indicators:
+            return panel
+        # Intercepts at a distant zero, as of a year of birth, would hang on products of loadings and effects.
+        centred, note = panel.covariates - panel.covariates.mean(1, keepdims=True), "The covariates were centred."
+        return panel._replace(covariates=centred, notes=(*panel.notes, note))
 
     def bind(self, structure: Structure) -> BoundRICLPM:
         return BoundRICLPM(self, structure)
 
     def drawn(self, parameters: Mapping[str, float], design: Diary, generators: Sequence[Any], seed: int) -> Diary:
         """A generator for each person would cost more than the fits."""
-        shape = 1 + design.grid.lengths[0], len(self.variables), len(design.people) // len(generators)
+        shape = 1 + design.grid.lengths[0], simulation.width(self.form), len(design.people) // len(generators)
         noise = np.concatenate([generator.standard_normal(shape) for generator in generators], 2)
-        return simulation.drawn(self, parameters, with_places(design, self.variables, 1), noise)
+        return simulation.drawn(self, parameters, with_places(design, self.items, 1), noise)
 
     def truth(self, parameters: Mapping[str, float], diary: Diary) -> Truth:
         model = self.bind(self.panel(diary).structure)

@@ -15,7 +15,9 @@ from fmtsa_jax.engine.lanes import pad
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation import device, draws
 from fmtsa_jax.models import simulation
+from fmtsa_jax.models.panel.cells import Form
 from fmtsa_jax.models.panel.data import MOST_WAVES
+from fmtsa_jax.models.panel.derived import error_cov
 from fmtsa_jax.results import tables
 
 _LANES = 1024
@@ -24,23 +26,28 @@ _LANES = 1024
 def simulate(
     options: Any, parameters: Mapping[str, float] | pd.DataFrame, design: Diary, compliance: float, seed: int
 ) -> Diary:
-    design = simulation.with_places(design, options.variables, compliance)
+    design = simulation.with_places(design, options.items, compliance)
     seeds, waves = draws.person_seeds(design.grid.people, seed), int(np.ptp(design.grid.occasion)) + 1
     noise = draws.Streams(draws.numbered(seeds, np.zeros(len(seeds), int))).draw(
-        "normal", 1, 1 + min(waves, MOST_WAVES), len(options.variables)
+        "normal", 1, 1 + min(waves, MOST_WAVES), width(options.form)
     )
     whole = drawn(options, parameters, design, np.moveaxis(noise, 0, -1))
-    answers = np.stack([whole.numbers(name) for name in options.variables])
-    return simulation.filled(design, options.variables, answers, (), seeds, compliance)
+    answers = np.stack([whole.numbers(name) for name in options.items])
+    return simulation.filled(design, options.items, answers, (), seeds, compliance)
+
+
+def width(form: Form) -> int:
+    """How many random numbers a person needs at a wave."""
+    return len(form.traits) + len(form.indicators)
 
 
 def drawn(
     options: Any,
     parameters: Mapping[str, float] | pd.DataFrame,
     design: Diary,
-    noise: Float[np.ndarray, "1+wave item person"],
+    noise: Float[np.ndarray, "1+wave width person"],
 ) -> Diary:
-    """`noise` is standard normal: for the random intercepts, then for each wave."""
+    """`noise` is standard normal: for the traits, then for each wave."""
     data, grid = options.panel(design), design.grid
     model, (items, _, length) = options.bind(data.structure), data.answers.shape
     if isinstance(parameters, pd.DataFrame):
@@ -52,25 +59,48 @@ def drawn(
     covariates = np.insert(data.covariates[..., 0], 0, 1, axis=0)
     # Further waves change nothing in the earlier ones, and let panels of different lengths share compiled code.
     padded = replace(model.layout, share_code=True).padded.waves
-    shocks = np.zeros((1 + padded, items, _LANES))
+    traits, nodes = model.layout.traits, model.layout.nodes
+    shocks = np.zeros((1 + padded, traits, _LANES))
     for group, waves in enumerate(model.waves(simulation.named_values(model, parameters)[:, None])):
         members = np.flatnonzero(data.group == group)
-        waves = waves._replace(**{name: pad(getattr(waves, name), padded) for name in ("mean", "lag", "innovation")})
+        measurement, timed = waves.measurement, ("mean", "lag", "innovation", *["time"] * model.layout.slopes)
+        waves = waves._replace(measurement=None, **{name: pad(getattr(waves, name), padded) for name in timed})
         for part in np.split(members, range(_LANES, len(members), _LANES)):
             lanes = np.resize(part, _LANES)
-            shocks[: 1 + length] = noise[: 1 + length].take(data.kept[lanes], axis=2)
-            values = device.call(_draw, (), waves, covariates[:, lanes], shocks)[..., :length]
+            own = noise[: 1 + length].take(data.kept[lanes], axis=2)
+            shocks[: 1 + length] = own[:, :traits]
+            values = device.call(_draw, (nodes,), waves, covariates[:, lanes], shocks)[..., :length]
+            if measurement is not None:
+                values = _measured(measurement, model.form.indicators, values, own[1:, traits:])
             if not np.isfinite(values).all():
                 raise InputError("These values cannot generate data: a covariance matrix is not positive semidefinite.")
             whole[:, data.kept[part], :-1] = values[:, : len(part)] + 0 * data.answers[:, part]
-    cells = grid.person * (length + 1) + np.clip(grid.occasion - data.structure.waves[0], -1, length)
-    return design.with_numbers(dict(zip(options.variables, whole.reshape(items, -1).take(cells, axis=1), strict=True)))
+    numbers = data.structure.waves
+    place = np.where(np.isin(grid.occasion, numbers), np.searchsorted(numbers, grid.occasion), length)
+    cells = grid.person * (length + 1) + place
+    return design.with_numbers(dict(zip(options.items, whole.reshape(items, -1).take(cells, axis=1), strict=True)))
 
 
-def _draw(waves: panel.Waves, design: Array, noise: Array) -> Float[Array, "item lane wave"]:
-    # The start draws only the random intercepts, and the waves only the within-person parts.
+def _measured(
+    measurement: panel.Measurement,
+    indicators: list[int],
+    nodes: Float[np.ndarray, "node lane wave"],
+    noise: Float[np.ndarray, "wave indicator lane"],
+) -> Float[np.ndarray, "item lane wave"]:
+    """The errors are drawn for all waves at once, as their covariance may be negative."""
+    loading, intercept, error, specific = (part[..., 0] for part in measurement)
+    items = np.einsum("tin,nlt->ilt", loading, nodes) + intercept.T[:, None]
+    for place, item in enumerate(indicators):
+        sizes, axes = np.linalg.eigh(error_cov(error[:, item], specific[item]))
+        sizes = np.where(sizes < -1e-9 * abs(sizes).max(), np.nan, np.maximum(sizes, 0))
+        items[item] += noise[:, place].T @ (axes * np.sqrt(sizes)) @ axes.T
+    return items
+
+
+def _draw(nodes: int, waves: panel.Waves, design: Array, noise: Array) -> Float[Array, "node lane wave"]:
+    # The start draws only the traits, and the waves only the within-person parts.
     first = (jnp.arange(len(noise)) == 0)[:, None, None]
     system = panel.system(waves, jnp.broadcast_to(design, (len(waves.mean), *design.shape)))
     return sampling.driven(
-        system, jnp.concatenate([noise * ~first, noise * first], 1), noise.shape[1]
+        system, jnp.concatenate([noise[:, :nodes] * ~first, noise * first], 1), nodes
     ).answers.transpose(1, 2, 0)
