@@ -98,6 +98,8 @@ def calls():
         "causal.fit": (causal.fit, given(one)),
         "effect": (effects.effect, given("x", "lag", draws=20)),
         "coefficients": (effects.coefficients, given()),
+        "sensitivity": (effects.sensitivity, given("x")),
+        "negative_control": (effects.negative_control, given("x")),
         "panel.fit_many": (waves.fit_many, given([panel])),
         "panel.tidy": (panels.tidy, given()),
         "panel.effects": (panels.effects, given(), intervals),

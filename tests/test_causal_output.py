@@ -84,6 +84,8 @@ def test_report_keeps_names_as_text(tmp_path):
     assert "<b>" not in page
     assert "Effects of one unit of &lt;b&gt;" in page
     assert page.count("data:image/png") == 2
+    assert "Sensitivity: " in page
+    assert "Negative control: Y varies with" in page
 
 
 def test_the_command_gives_the_librarys_result(fit, tmp_path, capsys):

@@ -227,7 +227,12 @@ LEVEL_FLAGS: Flags = {"level": TABLE_FLAGS["level"]}
 CAUSAL_FLAGS: Flags = {
     "outcome": {**COLUMN, "required": True},
     "exposures": {**MANY, **COLUMN, "required": True, "help": "'work[-1]' for one that is reported after the outcome"},
-    "covariates": {**MANY, **COLUMN, "help": "time-varying confounders"},
+    "covariates": {
+        **MANY,
+        **COLUMN,
+        "help": "what the exposure or outcome may move; only earlier values are adjusted for",
+    },
+    "confounders": {**MANY, **COLUMN, "help": "common causes on the same occasion, such as weather or weekend"},
     "lags": {"type": int, "metavar": "N", "help": "how far back each equation looks (default 1)"},
     "coefficients": {
         **MANY,
@@ -235,6 +240,12 @@ CAUSAL_FLAGS: Flags = {
         "help": "auto (default) or constant; or such as 'mood: intercept=random_walk' 'mood: texts=516,641'",
     },
     "interactions": {**MANY, "metavar": "EXPOSURE:COVARIATE"},
+    "find_calendar": {"action": argparse.BooleanOptionalAction, "help": "take calendar covariates as confounders"},
+    "shared_drift": {"action": argparse.BooleanOptionalAction, "help": "adjust for an exposure's slow course"},
+    "model_averaging": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "let intervals allow for the choice of kinds",
+    },
 }
 EFFECT_FLAGS: Flags = {
     "level": TABLE_FLAGS["level"],

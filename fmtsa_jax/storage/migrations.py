@@ -16,6 +16,8 @@ _PANELS = {"RICLPM": "BoundRICLPM", "LaggedMLM": "BoundMLM"}
 _ADDED_IN_4: dict[str, Plain] = {
     "DynamicFactor": {"keep_boundary": False},
     "RICLPM": {"robust": False, "check_trends": False},
+    "CausalModel": {"confounders": [], "find_calendar": False, "shared_drift": False, "model_averaging": False},
+    "EquationFit": {"rivals": []},
 }
 
 

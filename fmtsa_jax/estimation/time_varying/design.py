@@ -1,5 +1,6 @@
 """One regression's data, standardised, and the ways in which its coefficients may change."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -47,6 +48,7 @@ class Regression(NamedTuple):
     Attributes:
         to_user: With `offset`, maps these coefficients to those of the data as given.
         scales: What each regressor was divided by; last, the outcome's divisor.
+        redundant: Terms that are left out. Their regressors, and so their coefficients, are zero.
     """
 
     outcome: Float[np.ndarray, " row"]
@@ -55,11 +57,20 @@ class Regression(NamedTuple):
     to_user: Float[np.ndarray, "term term"]
     offset: Float[np.ndarray, " term"]
     scales: Float[np.ndarray, " term+1"]
+    redundant: Bool[np.ndarray, " term"]
 
     @classmethod
-    def of(cls, outcome: np.ndarray, regressors: np.ndarray, about_zero: Bool[np.ndarray, " term"]) -> "Regression":
+    def of(
+        cls,
+        outcome: np.ndarray,
+        regressors: np.ndarray,
+        about_zero: Bool[np.ndarray, " term"],
+        optional: Sequence[int] = (),
+    ) -> "Regression":
         """A slope that changes turns the regression line about a pivot: zero for the terms `about_zero`, else the
         lower of two values or the mean. For a constant slope the pivot makes no difference.
+
+        An `optional` term is left out if it only repeats the intercept and the optional terms before it.
         """
         columns = np.concatenate([regressors, outcome[None]])
         usable = np.logical_and.reduce(~np.isnan(columns))
@@ -70,9 +81,13 @@ class Regression(NamedTuple):
         scales = np.where(high > low, sd, 1)
         pivots[0] = 0
         columns = np.where(usable, (columns - pivots[:, None]) / scales[:, None], 0)
-        to_user = np.diag(scales[-1] / scales[:-1])
+        redundant = _repeating(columns[:-1], optional)
+        columns[:-1][redundant] = 0
+        to_user = np.diag(scales[-1] / scales[:-1] * ~redundant)
         to_user[0] -= pivots[:-1] * to_user.diagonal()
-        return cls(columns[-1], columns[:-1], usable, to_user, pivots[-1] * np.eye(len(regressors))[0], scales)
+        return cls(
+            columns[-1], columns[:-1], usable, to_user, pivots[-1] * np.eye(len(regressors))[0], scales, redundant
+        )
 
     def levels(self, structure: Structure) -> Int[np.ndarray, "term row"]:
         """Which of the diffuse levels each term has at each row."""
@@ -87,8 +102,17 @@ class Regression(NamedTuple):
 
     def log_units(self, structure: Structure) -> float:
         """The standardised diffuse log-likelihood minus that of the data as given."""
-        levels = np.array([1 + len(structure.points(term)) for term in range(len(self.regressors))])
+        levels = np.array([1 + len(structure.points(term)) for term in range(len(self.regressors))]) * ~self.redundant
         return float(np.log(self.scales) @ np.append(levels, self.usable.sum() - levels.sum()))
+
+
+def _repeating(regressors: Float[np.ndarray, "term row"], optional: Sequence[int]) -> Bool[np.ndarray, " term"]:
+    kept, redundant = [0], np.zeros(len(regressors), bool)
+    for term in optional:
+        rest = regressors[term] - np.linalg.lstsq(regressors[kept].T, regressors[term])[0] @ regressors[kept]
+        redundant[term] = rest @ rest <= 1e-9 * (regressors[0] @ regressors[0])
+        kept += [term] * (not redundant[term])
+    return redundant
 
 
 class Candidate(NamedTuple):

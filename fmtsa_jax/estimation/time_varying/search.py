@@ -9,6 +9,7 @@ plausible, that would be 2 log n; but a weak change has a few dozen, which all c
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,14 @@ MOST_WALKS, MOST_CHANGES_PER_TERM = 2, 5
 # In units of log n. A noise period has no diffuse level, so it pays for its variance as BIC would have it.
 _CHANGE, _NOISE_CHANGE, _INTERCEPT_WALK, _SLOPE_WALK = 1.5, 3, 1, 2
 _MOST_ROUNDS = 25
+_MOST_RIVALS, _LEAST_WEIGHT = 4, 0.05
+
+
+class Choice(NamedTuple):
+    """The best candidate, and the others that the data leave open, each with its chance."""
+
+    best: Candidate
+    rivals: list[tuple[float, Candidate]]
 
 
 @dataclass
@@ -31,7 +40,7 @@ class _Search:
     open_terms: frozenset[int]
     may_walk: frozenset[int] = frozenset()
     score: float = np.inf
-    tried: set[Structure] = field(default_factory=set)
+    tried: dict[Structure, tuple[float, Candidate]] = field(default_factory=dict)
 
     @cached_property
     def tails(self) -> float:
@@ -64,19 +73,26 @@ class _Search:
             yield from map(now.walking, sorted(self.may_walk - now.walks))
 
 
-def choose(candidates: Sequence[Candidate], open_terms: Sequence[frozenset[int]]) -> list[Candidate]:
+def choose(candidates: Sequence[Candidate], open_terms: Sequence[frozenset[int]]) -> list[Choice]:
     """Change points are sought first, with and without a wandering intercept, as a walk can mimic several of them."""
-    rivals = [
+    open_terms = [
+        terms - set(np.flatnonzero(one.data.redundant).tolist())
+        for one, terms in zip(candidates, open_terms, strict=True)
+    ]
+    routes = [
         [_Search(start, terms) for start in [one, *[one.moved(one.structure.walking(0))] * (0 in terms)]]
         for one, terms in zip(candidates, open_terms, strict=True)
     ]
-    _search([search for own in rivals for search in own])
-    searches = [min(own, key=lambda search: search.score) for own in rivals]
+    _search([search for own in routes for search in own])
+    searches = [min(own, key=lambda search: search.score) for own in routes]
     for search in searches:
         search.may_walk = search.open_terms - {NOISE}
     _search(searches)
     return [
-        _centred(search.best, search.open_terms) if np.isfinite(search.score) else search.best for search in searches
+        Choice(_centred(search.best, search.open_terms), _rivals(search.best.structure, own))
+        if np.isfinite(search.score)
+        else Choice(search.best, [])
+        for search, own in zip(searches, routes, strict=True)
     ]
 
 
@@ -85,6 +101,31 @@ def charge(structure: Structure, usable_rows: int, tails: float) -> float:
     return float(np.log(usable_rows)) * (
         changes + sum(_SLOPE_WALK if term else _INTERCEPT_WALK for term in structure.walks)
     )
+
+
+def _rivals(best: Structure, searches: Sequence[_Search]) -> list[tuple[float, Candidate]]:
+    """Weights are exp(-score / 2), but a wandering intercept is not charged for.
+
+    Its charge keeps chance from being reported as drift. A drift that is too faint to report can still bias a slope.
+    """
+
+    def kinds(structure: Structure) -> tuple[frozenset[int], tuple[int, ...]]:
+        return structure.walks, tuple(sorted(term for term, _ in structure.changes))
+
+    refund = _INTERCEPT_WALK * np.log(searches[0].best.data.usable.sum())
+    tried = [
+        (score - refund * (0 in structure.walks), candidate)
+        for search in searches
+        for structure, (score, candidate) in search.tried.items()
+        if np.isfinite(score)
+    ]
+    # The same kinds with a change at another row are no rival, as the draws move change points anyway.
+    distinct = {kinds(one.structure): (score, one) for score, one in sorted(tried, key=lambda pair: -pair[0])}
+    lowest, own = min(score for score, _ in tried), distinct.pop(kinds(best))[0]
+    others = sorted(distinct.values(), key=lambda pair: pair[0])[:_MOST_RIVALS]
+    weights = np.exp((lowest - np.array([*(score for score, _ in others), own])) / 2)
+    weights /= weights.sum()
+    return [(float(weight), one) for weight, (_, one) in zip(weights, others, strict=False) if weight >= _LEAST_WEIGHT]
 
 
 def _centred(best: Candidate, open_terms: frozenset[int]) -> Candidate:
@@ -114,6 +155,7 @@ def _try(trials: list[tuple[_Search, Structure]]) -> None:
         return
     fitted, logliks = maximise([search.best.moved(structure) for search, structure in trials], MOST_WALKS)
     for (search, structure), candidate, loglik in zip(trials, fitted, logliks, strict=True):
-        search.tried.add(structure)
-        if (score := charge(structure, candidate.data.usable.sum(), search.tails) - 2 * loglik) < search.score:
+        score = charge(structure, candidate.data.usable.sum(), search.tails) - 2 * loglik
+        search.tried[structure] = score, candidate
+        if score < search.score:
             search.best, search.score = candidate, score

@@ -79,9 +79,10 @@ def whiten(
     for row, (one, terms, own) in enumerate(zip(candidates, states, outcomes, strict=True)):
         used, rows, walks = np.r_[: tiles.sizes[row], -len(own) : 0], slice(len(one.data.outcome)), slice(len(terms))
         gram, cov, score, information = (array[row] for array in whole)
+        gram = gram[np.ix_(used, used)]
         parts.append(
             regression.Whitened(
-                gram[np.ix_(used, used)],
+                gram + np.diag(gram.diagonal() == 0),  # a redundant term's level is zero, and leaves the others alone
                 cov[rows, walks, walks],
                 score[rows, walks][..., used],
                 information[rows, walks],

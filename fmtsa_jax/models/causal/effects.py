@@ -12,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 from fmtsa_jax.engine.segments import position_in_run
 from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.models.causal import estimands, positivity, recursion
-from fmtsa_jax.models.causal.equations import term
 from fmtsa_jax.models.causal.estimands import Estimand
 from fmtsa_jax.models.causal.fitting import Person
 from fmtsa_jax.models.causal.options import CausalOptions
@@ -208,14 +207,12 @@ class Effects:
 
     def _conditions(self, starts: np.ndarray, copies: slice) -> Conditions:
         model, (values, position, _), history = self.model, self.person, starts[:, None]
-        looks = [
-            term(model.variables, variable, lag) for variable in range(len(values)) for lag in range(1, model.lags + 1)
-        ]
         if self.route.history == "average":
             whole = np.logical_and.reduce(~np.isnan(values))
             rows = np.flatnonzero(
                 (position >= model.lags)
                 & np.logical_and.reduce([np.roll(whole, lag) for lag in range(1, model.lags + 1)])
+                & ~np.isnan(values[model.modelled.stop :]).any(0)
             )
             if not len(rows) and np.isfinite(self.point[0]).all():
                 raise InputError("There is no fully observed history to average over.")
@@ -228,4 +225,4 @@ class Effects:
                 (len(model.equations), self.route.copies)
             )[:, copies]
 
-        return Conditions(values, history, {look.name: look.factors[0] for look in looks}, shocks)
+        return Conditions(values, history, model.visible, shocks)

@@ -13,7 +13,7 @@ from fmtsa_jax.errors import require_shapes
 from fmtsa_jax.estimation import wald
 from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.estimation.time_varying.design import Structure
-from fmtsa_jax.models.causal import summary
+from fmtsa_jax.models.causal import checks, summary
 from fmtsa_jax.models.causal.queries import CausalQueries
 from fmtsa_jax.results import withholding
 from fmtsa_jax.results.findings import Candidates
@@ -24,7 +24,11 @@ from fmtsa_jax.text import Block, Bullets, Heading, count, number
 
 _CAUTION = (
     "The effects are causal only if each exposure precedes the outcome of its occasion, and if nothing but the model's "
-    "past values and the drift of its intercept moves both."
+    "confounders, past values and slow drift moves both."
+)
+_COVARIATES = (
+    "Covariates ({}) are taken to follow the exposure and the outcome, so only their earlier values are adjusted for. "
+    "One that comes first and moves both on the same occasion belongs among the confounders."
 )
 _ESTIMANDS = (
     "The contemporaneous effect is that of an exposure on the outcome of the same occasion. The lag effect is that of "
@@ -49,7 +53,8 @@ class CausalFit(CausalQueries):
     @property
     def likelihood_of(self) -> str:  # type: ignore[override]
         """A diffuse likelihood changes with the units of its regressors."""
-        return f"causal equations with the terms {', '.join(label.name for label in self.model.labels)}"
+        labels = self.model.without_drifts().labels
+        return f"causal equations with the terms {', '.join(label.name for label in labels)}"
 
     @cached_property
     def fitted(self) -> Int[np.ndarray, " fitted"]:
@@ -102,7 +107,8 @@ class CausalFit(CausalQueries):
             (summary.coefficient_table if alone else summary.kinds_table)(table),
             heading,
             effects,
-            _CAUTION,
+            *checks.section(self, method.level),
+            *self._cautions(),
         ]
 
     def page(self, method: Method) -> Page:
@@ -113,7 +119,13 @@ class CausalFit(CausalQueries):
         parts += ["Intervals for effects need the data, and this fit was saved without them."] * (
             not self.sample.has_data
         )
-        results = () if not len(self.fitted) else [_CAUTION, *self._parts(method)] if alone else self.sections(method)
+        results = (
+            ()
+            if not len(self.fitted)
+            else [*self._cautions(), *self._parts(method)]
+            if alone
+            else self.sections(method)
+        )
         return Page(
             "Time-varying causal effects",
             [*parts, *results],
@@ -130,10 +142,17 @@ class CausalFit(CausalQueries):
         super().verify()
         for _, person, own in zip(self.sample.people, self.series, self.fits, strict=True):
             rows, pairs = len(person.position), zip(own, self.model.equations, strict=True)
-            require_shapes([(person.values, (len(self.sample.variables), rows)), (person.occasions, (rows,))])
+            require_shapes([(person.values, (len(self.model.variables), rows)), (person.occasions, (rows,))])
             require_shapes(
-                (one.paths, (2, len(equation.names), rows)) for one, equation in pairs if one.paths is not None
+                (paths, (2, len(equation.names), rows))
+                for chosen, equation in pairs
+                for paths in (chosen.paths, *(one.paths for one in chosen.rivals))
+                if paths is not None
             )
+
+    def _cautions(self) -> list[str]:
+        covariates = self.model.covariates
+        return [_CAUTION, *[_COVARIATES.format(", ".join(covariates))] * bool(covariates)]
 
     def _parts(self, method: Method) -> Iterator[Part]:
         """Of the only person."""
@@ -165,9 +184,12 @@ class CausalFit(CausalQueries):
                 self,
                 {"exposure": name, **intervals},
             )
+        yield from checks.section(self, level)
 
     def _methods(self, method: Method) -> str:
         model, draws = self.model, method.draws
+        searched = any(request.open_terms for request in model.requests)
+        averaged = searched and model.model_averaging
         sentences = [
             "Each person's series was analysed separately, with one regression in state-space form for the outcome "
             "and one for each covariate.",
@@ -178,9 +200,13 @@ class CausalFit(CausalQueries):
             "Variances were estimated by maximum likelihood with an exact diffuse start, and coefficients by the "
             "Kalman smoother.",
             "Constant, random-walk and piecewise constant coefficients, and their change points, were chosen by a "
-            "penalised likelihood of the standardised data." * any(request.open_terms for request in model.requests),
+            "penalised likelihood of the standardised data." * searched,
             f"Effects follow from the {'Monte Carlo ' * bool(model.interactions)}g-formula.",
             f"Their {method.level:.0%} intervals come from {draws:,} joint draws of coefficient paths, variances and "
-            "change points, given the kinds of the coefficients." * bool(draws and self.sample.has_data),
+            f"change points, {'averaged over the plausible' if averaged else 'given the'} kinds of the coefficients."
+            * bool(draws and self.sample.has_data),
+            "Sensitivity to an unmeasured confounder was judged by the partial R squared that it would need."
+            * (not model.interactions),
+            "The next occasion's exposure served as a negative control." * self.sample.has_data,
         ]
         return " ".join(filter(None, sentences))

@@ -10,7 +10,6 @@ from jaxtyping import Float
 from fmtsa_jax.data import columns
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.time_varying.design import NOISE, Structure
-from fmtsa_jax.models.causal.equations import term
 from fmtsa_jax.models.causal.fitting import EquationFit, Person
 from fmtsa_jax.models.causal.options import CausalOptions
 from fmtsa_jax.models.causal.recursion import Trajectory
@@ -66,7 +65,6 @@ def draw(
         values[:rows, :, who], opens[:rows, who] = person.values.T, person.position == 0
         shocks[:rows, :, who] = normal.standard_normal((rows, size))
         chances[:rows, :, who] = uniform.random((rows, size))
-    looks = [term(model.variables, variable, lag) for variable in range(size) for lag in range(1, model.lags + 1)]
     trajectory = Trajectory(
         model.equations, [path[..., None] for path in paths(model, coefficients, length)], np.zeros(1, int), past={}
     )
@@ -76,10 +74,9 @@ def draw(
             if opens[row].any()
             else trajectory.values
         )
+        trajectory.observe({variable: values[row, variable] for variable in range(model.modelled.stop, size)})
         for exposure, policy in policies.items():
-            values[row, exposure] = chances[row, exposure] < trajectory.choose(
-                policy, {look.name: look.factors[0] for look in looks}
-            )
+            values[row, exposure] = chances[row, exposure] < trajectory.choose(policy, model.visible)
         trajectory.advance(dict(enumerate(values[row, :exposures])), list(shocks[row, exposures:]))
-        values[row, exposures:] = [trajectory.values[variable, row][0] for variable in range(exposures, size)]
+        values[row, model.modelled] = [trajectory.values[equation.variable, row][0] for equation in model.equations]
     return [values[: len(person.position), :, who].T for who, person in enumerate(people)]

@@ -25,11 +25,11 @@ _CYCLES = 4
 def impute(
     model: CausalOptions, person: Person, fits: tuple[EquationFit, ...], count: int, generator: np.random.Generator
 ) -> tuple[tuple[EquationFit, ...], Float[np.ndarray, "imputation variable row"]]:
-    """The pooled fits, and the completed series. Missing exposures stay missing."""
-    completed, exposures = np.repeat(person.values[None], count, 0), len(model.exposures)
-    if any(fit.paths is None for fit in fits) or not np.isnan(person.values[exposures:]).any():
+    """The pooled fits, and the completed series. Missing exposures and confounders stay missing."""
+    completed, modelled = np.repeat(person.values[None], count, 0), model.modelled
+    if any(fit.paths is None for fit in fits) or not np.isnan(person.values[modelled]).any():
         return fits, completed
-    assignment = structural.exposure_equations(person, exposures, model.lags)
+    assignment = structural.exposure_equations(model, person)
     chains = [[fit] * count for fit in fits]
 
     def candidates(which: int) -> list[Candidate]:
@@ -45,9 +45,13 @@ def impute(
             for which, equation in enumerate(model.equations)
         ]
         values = _missing_values(
-            structural.system(person, [*assignment, *drawn], model.lags, count), person.values, generator
+            structural.system(person, [*assignment, *drawn], model.lags, count),
+            person.values[: modelled.stop],
+            generator,
         )
-        completed[:, exposures:] = np.where(np.isnan(person.values), values, person.values)[:, exposures:]
+        completed[:, modelled] = np.where(
+            np.isnan(person.values[modelled]), values[:, modelled], person.values[modelled]
+        )
         chains = [
             describe(variances.estimate([one.moved(one.structure) for one in candidates(which)]))
             for which in range(len(fits))

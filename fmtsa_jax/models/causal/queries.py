@@ -16,7 +16,7 @@ from fmtsa_jax.errors import InputError, require_choice, require_count
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.draws import person_seeds
 from fmtsa_jax.estimation.time_varying import posterior
-from fmtsa_jax.models.causal import positivity, strategies, tables
+from fmtsa_jax.models.causal import negative_control, positivity, sensitivity, strategies, tables
 from fmtsa_jax.models.causal.effects import Draws, Effects, Route
 from fmtsa_jax.models.causal.estimands import Estimand, strategy
 from fmtsa_jax.models.causal.fitting import EquationFit, Person, PersonFit
@@ -37,10 +37,11 @@ class CausalQueries(Fit):
     fits: tuple[tuple[EquationFit, ...], ...]
     completed: tuple[Float[np.ndarray, "imputation variable row"], ...] = ()
     _drawn: OrderedDict[tuple[Any, int, int], Draws] = field(default_factory=OrderedDict, init=False)
+    _checks: dict[tuple[Any, int], Any] = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
 
     def coefficients(self, level: float = 0.95, *, draws: int = 0, seed: int = 0) -> pd.DataFrame:
-        """Every coefficient at every occasion. Without `draws`, variances and change points count as known."""
+        """Every coefficient at every occasion. Without `draws`, variances and the places of changes count as known."""
         return self._table(
             lambda who: tables.coefficients(self.own(who), level, self.draws(who, draws, seed).paths if draws else None)
         )
@@ -215,12 +216,44 @@ class CausalQueries(Fit):
         """An effect, averaged over the occasions, when the model is refitted with each number of lags."""
         lags = columns.as_list(lags)
         parts = [
-            self.model.with_lags(count).fit_sample(self.sample).effect(exposure, estimand, q, average=True, **options)
+            self.model.changed(lags=count)
+            .fit_people(self.sample, self.series)
+            .effect(exposure, estimand, q, average=True, **options)
             for count in lags
         ]
         for count, part in zip(lags, parts, strict=True):
             part.insert(1, "lags", count)
         return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+    def sensitivity(self, exposure: str, strength: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """How strong an unmeasured confounder must be to explain the contemporaneous effect.
+
+        Strength is the share of the unexplained variance that it accounts for, of both exposure and outcome. At
+        `to_zero` the estimate would be zero, and at `to_interval` its interval would reach zero. `benchmark` is the
+        strongest measured confounder. An effect that changes over time is refitted as a constant.
+
+        Args:
+            strength: Shares from 0 to below 1. The table then has the effect that each would leave.
+        """
+        wald.critical_value(level)
+        if self.model.interactions:
+            raise InputError("With interactions an exposure has no single effect to explain. Fit without them.")
+        shares = pd.to_numeric(pd.Series(columns.as_list(0 if strength is None else strength)), errors="coerce")
+        if not len(shares) or not shares.between(0, 1, "left").all():
+            raise InputError(f"strength is a share of variance from 0 to below 1, such as 0.05, unlike {strength!r}.")
+        effects = self._checked(sensitivity.effects, exposure)
+        if strength is None:
+            return self._table(lambda who: [effects[who].robustness(level)])
+        return self._table(lambda who: [effects[who].adjusted(shares.to_numpy(float), level)])
+
+    def negative_control(self, exposure: str, level: float = 0.95) -> pd.DataFrame:
+        """The seeming effect on the outcome of the next occasion's exposure, which cannot be causal.
+
+        It shows a lasting common cause that the model lacks, but also an exposure that reacts to the outcome.
+        """
+        self.sample.require_data()
+        found = self._checked(negative_control.estimates, exposure)
+        return self._table(lambda who: [wald.numbers(found[who, :1], found[who, 1:], level)])
 
     # What follows serves the tables, the figures and the report.
 
@@ -230,6 +263,7 @@ class CausalQueries(Fit):
         sample = replace(self.sample, people=self.sample.people[own])
         one = replace(self, sample=sample, series=self.series[own], fits=self.fits[own], completed=self.completed[own])
         vars(one).update(_drawn=self._drawn, _lock=self._lock)  # so that nobody is drawn twice
+        one._checks.update({key: found[own] for key, found in self._checks.items()})
         return one
 
     def own(self, who: int) -> PersonFit:
@@ -256,9 +290,23 @@ class CausalQueries(Fit):
         if not count or not self.sample.has_data or self.fits[who][which].points is None:
             return np.full((*self.own(who).paths()[which].shape[1:], 1), np.nan)
         generator, solutions = np.random.default_rng([*self._seed(who, seed), 0, which]), self.own(who).solutions(which)
-        open_terms = self.model.requests[which].open_terms
-        parts = [posterior.draw(solution, open_terms, -(-count // len(solutions)), generator) for solution in solutions]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, 2)[..., :count]
+        open_terms, weights = (
+            self.model.requests[which].open_terms,
+            [one.weight for one in self.fits[who][which].rivals],
+        )
+        of_rivals = [int(count * weight) for weight in weights]
+        sizes = of_rivals + [-(-(count - sum(of_rivals)) // len(solutions))] * len(solutions)
+        pairs = zip([*self.own(who).rival_solutions(which), *solutions], sizes, strict=True)
+        parts = [posterior.draw(solution, open_terms, size, generator) for solution, size in pairs if size]
+        drawn = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)[..., :count]
+        # Draws of the equations are paired by their place, which must not tie one's rivals to another's.
+        return drawn.take(generator.permutation(count), 2) if weights else drawn
+
+    def _checked(self, check: Callable[..., Any], exposure: str) -> Any:
+        """Everyone's results of a check, which may refit them. The summary, the tables and the report share them."""
+        if (key := (check, self.model.exposure(exposure))) not in self._checks:
+            self._checks[key] = check(self.model, key[1], list(map(self.own, range(len(self.fits)))))
+        return self._checks[key]
 
     def _seed(self, who: int, seed: int) -> np.ndarray:
         return person_seeds([self.sample.people[who]], seed)[0]

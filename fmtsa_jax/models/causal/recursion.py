@@ -35,6 +35,10 @@ class Trajectory:
         self.values, self.in_levels, self.step = dict(past or {}), past is not None, 0
         self.lags = max(lag for equation in equations for term in equation.terms for _, lag in term.factors)
 
+    def observe(self, confounders: Mapping[int, Any]) -> None:
+        """They precede this step's exposures."""
+        self.values |= {(variable, self.step): value for variable, value in confounders.items()}
+
     def advance(
         self, exposures: Mapping[int, Any], shocks: Sequence[Any] | None = None, held: "Trajectory | None" = None
     ) -> np.ndarray:
@@ -95,7 +99,7 @@ class Conditions(NamedTuple):
     """What the Monte Carlo route takes as given.
 
     Attributes:
-        history: The rows whose past, and whose other exposures, each start and copy gets.
+        history: The rows whose past, and whose confounders and other exposures, each start and copy gets.
         names: What a strategy may look at, as (variable, lag).
         shocks: Standard normal noise for a step, by equation and copy.
     """
@@ -118,10 +122,12 @@ def simulated(
     """The outcome under the first strategy minus that under the second, for every copy."""
     past = {(variable, -lag): given.values[variable, given.history - lag] for variable, lag in given.names.values()}
     treated, control = (Trajectory(equations, paths, starts, past) for _ in arms)
-    exposures = given.values[: equations[0].variable]
-    exposures = np.where(np.isnan(exposures), np.nanmean(exposures, 1, keepdims=True), exposures)
+    filled = np.where(np.isnan(given.values), np.nanmean(given.values, 1, keepdims=True), given.values)
     for step in itertools.count():
-        others, shocks = dict(enumerate(exposures.take(given.history + step, 1, mode="clip"))), list(given.shocks(step))
+        now, shocks = list(enumerate(filled.take(given.history + step, 1, mode="clip"))), list(given.shocks(step))
+        others = dict(now[: equations[0].variable])
+        for trajectory in (treated, control):
+            trajectory.observe(dict(now[equations[-1].variable + 1 :]))
         baseline = control.advance(others | {exposure: control.choose(arms[1], given.names)}, shocks)
         yield (
             treated.advance(

@@ -46,6 +46,8 @@ def coefficients(fit: PersonFit, level: float, draws: Sequence[np.ndarray] | Non
             se = drawn.std(2)
             limits = dict(zip(limits, np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=2), strict=True))
         for index, term in enumerate(equation.terms):
+            if own.left_out(index):
+                continue
             labels = {
                 "equation": equation.name,
                 "term": term.name,
@@ -61,16 +63,18 @@ def coefficients(fit: PersonFit, level: float, draws: Sequence[np.ndarray] | Non
 
 def parameters(fit: PersonFit, level: float) -> Iterator[Columns]:
     occasions = fit.person.occasions
-    for equation, own in zip(fit.model.equations, fit.fits, strict=True):
+    for equation, own, path in zip(fit.model.equations, fit.fits, fit.paths(), strict=True):
         if own.paths is None or own.variances is None:
             continue
         structure = own.structure
         for term in (*range(len(equation.terms)), NOISE):
+            if own.left_out(term):
+                continue
             rows, is_variance = np.array([0, *structure.points(term)]), term in structure.walks or term == NOISE
             estimate, se = (
                 own.variances[:, [sorted(structure.walks).index(term)]]
                 if term in structure.walks
-                else own.paths[:, term, rows]
+                else path[:, term, rows]
             )
             limits = wald.limits(estimate, se, level)
             if is_variance:  # on the scale of the SD, so that limits cannot be negative
@@ -94,6 +98,7 @@ def outcomes(fit: PersonFit) -> Iterator[Columns]:
     """The diffuse levels count as parameters, as in statsmodels."""
     for equation, own in zip(fit.model.equations, fit.fits, strict=True):
         size = len(equation.terms) + 1 + len(own.structure.walks) + len(own.structure.changes)
+        size -= sum(map(own.left_out, equation.adjusting))
         yield {
             "equation": equation.name,
             "status": own.status,
