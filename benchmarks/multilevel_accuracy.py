@@ -1,6 +1,7 @@
 """Bias and coverage of the default DSEM, and how far the plain Laplace expansion shrinks the SDs.
 
 Studies have 100 people, 2 variables and 20% missing occasions. Usage: python benchmarks/multilevel_accuracy.py [200]
+With `large` after the number, it measures what the variational approximation costs at 8 variables.
 """
 
 import sys
@@ -50,9 +51,27 @@ def report(name, tables):
         print(f"; coverage {own['covered'].round(3).tolist()}", flush=True)
 
 
+def large(studies):
+    truth, model = workload.population(8), fm.DSEM(workload.names(8))
+    own = np.eye(8, dtype=bool).ravel()
+    data = (diary(truth, 100, 30, 0.2, seed) for seed in range(studies))
+    table = pd.concat(model.fit(one, progress=False).tidy().query("person.isna()") for one in data)
+    lag, sd, log_sd = (table[table["block"] == block] for block in ("lag", "sd_lag", "innovation_log_sd"))
+    estimate, lower, upper = (lag[name].to_numpy().reshape(-1, 64) for name in ("estimate", "lower", "upper"))
+    covered = (lower <= truth.lag.ravel()) & (truth.lag.ravel() <= upper)
+    ratio = sd["estimate"].to_numpy().reshape(-1, 64) / truth.lag_sd.ravel()
+    print(f"Bias of log SDs {log_sd['estimate'].mean():.3f}")
+    for name, kind in [("Autoregressions", own), ("Cross-lags", ~own)]:
+        bias = (estimate - truth.lag.ravel())[:, kind].mean()
+        print(f"{name}: bias {bias:.4f}, coverage {covered[:, kind].mean():.3f},", end=" ")
+        print(f"relative bias of their SDs {ratio[:, kind].mean() - 1:.3f}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", fm.FitWarning)
     studies = int(sys.argv[1]) if sys.argv[1:] else 200
+    if "large" in sys.argv:
+        sys.exit(large(studies))
     for occasions in (10, 20, 50):
         corrected, plain = [], []
         for seed in range(studies):

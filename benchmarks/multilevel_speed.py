@@ -26,7 +26,7 @@ import fmtsa_jax as fm
 from fmtsa_jax.engine import tiles
 from fmtsa_jax.estimation.mixed.posterior import COEFFICIENT_SD, SD_SCALE
 from fmtsa_jax.models.multilevel.mlvar import stages
-from fmtsa_jax.models.multilevel.mlvar.fit import _prepared
+from fmtsa_jax.models.multilevel.mlvar.people import People
 
 
 def clinic(items):
@@ -34,15 +34,16 @@ def clinic(items):
     return frame, fm.Diary(frame, person="id", day="day", beep="beep")
 
 
-def temporal_stage(model, fit):
-    return stages.fit_temporal(model, _prepared(fit.sample, fit.estimates.scales, fit.estimates.beeps)[1])
+def temporal_stage(fit):
+    people = People(fit.sample, (), np.zeros((0, len(fit.sample.people))))
+    return stages.fit_temporal(fit.model, people.prepared(fit.model, *fit.estimates[:2])[1])
 
 
 def mlvar():
     for items in (12, 5):
         (frame, diary), model = clinic(items), fm.MultilevelVAR(workload.names(items))
         whole, fit = seconds(lambda: model.fit(diary))  # noqa: B023
-        first = seconds(partial(temporal_stage, model, fit))[0]
+        first = seconds(partial(temporal_stage, fit))[0]
         with tempfile.TemporaryDirectory() as folder:
             frame.to_csv(Path(folder, "data.csv"), index=False)
             _, (theirs,), deviances = peers.run_r("lme4.R", Path(folder, "data.csv"))

@@ -1,5 +1,7 @@
 """DSEM against quadrature, dense Gaussian algebra, known parameters and Mplus."""
 
+import re
+
 import many
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 from scipy.optimize import approx_fprime, minimize
-from scipy.stats import multivariate_normal
+from scipy.stats import linregress, multivariate_normal
 
 import fmtsa_jax as fm
 
@@ -60,7 +62,7 @@ def test_maximum_equals_that_of_quadrature():
         ).sum()
 
     best = minimize(cost, [0, 0.2, 0, 1, 0.15])
-    fit = fm.DSEM(["a"], random=["mean", "lag"]).fit(many.diary(frame))
+    fit = fm.DSEM(["a"], random=["mean", "lag"], robust=False).fit(many.diary(frame))
     rows = many.population(fit)
     assert_allclose((rows["estimate"] - best.x) / rows["se"], 0, atol=0.15)
     hessian = approx_fprime(best.x, lambda point: approx_fprime(point, cost, 1e-4), 1e-4)
@@ -272,12 +274,29 @@ def test_factors_undo_measurement_error():
     many.assert_recovers(fit, truth | {"error_log_sd(a0)": np.log(0.8)})
 
 
-def test_unusable_people_are_named_and_the_rest_fitted(study):
-    frame = study[0].assign(a=lambda rows: rows["a"].mask(rows["id"] == 2, 1))
-    with pytest.warns(fm.FitWarning, match="Person 2: 'a' is always 1"):
+def test_someone_without_answers_is_named_and_the_rest_fitted(study):
+    frame = study[0].copy()
+    frame.loc[frame["id"] == 2, ["a", "b"]] = np.nan
+    with pytest.warns(fm.FitWarning, match="Person 2: There are no answers"):
         fit = MODEL.fit(many.diary(frame))
-    assert fit.glance()["status"].tolist()[1:] == ["no_variation"]
+    assert fit.glance()["status"].tolist()[1:] == ["too_little_data"]
     assert fit.tidy().dropna(subset="person").groupby("person")["estimate"].count().eq(0).sum() == 1
+
+
+def test_people_who_always_give_one_answer_stay_in(study, fit, tmp_path):
+    frame = study[0].assign(a=lambda rows: rows["a"].mask(rows["id"] < 12, -2))
+    steady = MODEL.fit(many.diary(frame))
+    assert steady.glance()["n_people"].tolist() == [60] and "noise to 600 answers" in steady.summary()
+    assert "600 answers that were constant" in steady.methods()
+    found = many.population(steady)["estimate"]
+    assert found["mean(a)"] == pytest.approx(frame.groupby("id")["a"].mean().mean(), abs=0.03)
+    assert found["a -> a"] == pytest.approx(many.population(fit).loc["a -> a", "estimate"], abs=0.03)
+    own = steady.tidy().query("person.isin([3])")
+    assert own["estimate"].iloc[0] == pytest.approx(-2, abs=0.02)
+    alone = fm.load(fm.save(steady, tmp_path / "fit.zip", data=False)).score(many.diary(frame.query("id == 3")))
+    assert_allclose(alone.tidy().query("person.notna()")["estimate"], own["estimate"], atol=0.01)
+    with pytest.raises(fm.InputError, match="600 of them with noise added"):
+        fm.compare(steady, fm.DSEM(["a", "b"], random=["mean"]).fit(many.diary(frame)))
 
 
 @pytest.mark.parametrize("unlike", ["the first answer", "an echo"])
@@ -286,22 +305,135 @@ def test_a_person_whose_past_fixes_an_item_does_not_spoil_the_population(unlike)
     own, echo = frame["id"] == 2, frame["t"] == 9
     frame.loc[own, "a"] = 1.0 * (frame["t"] == (0 if unlike == "the first answer" else 10))
     frame.loc[own, "b"] = frame["b"] if unlike == "the first answer" else 2.0 * echo + (frame["t"] == 39)
-    with pytest.warns(fm.FitWarning, match="Person 2: 'a' follows exactly"):
-        fit = MODEL.fit(many.diary(frame))
-    found, without = (many.population(one)["estimate"] for one in (fit, MODEL.fit(many.diary(frame[~own]))))
-    assert_allclose(found, without, atol=0.005)
-    assert len(fm.DSEM(["a", "b"], random=["mean", "lag"]).fit(many.diary(frame)).glance()) == 1
+    fit = MODEL.fit(many.diary(frame))
+    assert fit.glance()["n_people"].tolist() == [30] and "of 1 person (2)" in " ".join(fit.data_notes())
+    many.assert_recovers(fit, TRUTH)
 
 
-def test_people_with_a_constant_item_leave_a_factor_model_only_if_they_spoil_it():
+def test_a_person_whose_item_copies_a_covariate_stays_in():
+    frame = many.draw(30, 40)[0]
+    fit = fm.DSEM(["a"], covariates=["b"]).fit(
+        many.diary(frame.assign(a=frame["a"].mask(frame["id"] == 2, frame["b"])))
+    )
+    assert len(fit.fitted) == 30 and "answers to a, of 1 person (2)" in " ".join(fit.data_notes())
+
+
+def test_people_with_a_constant_item_stay_in_a_factor_model():
     frame, rng = many.draw(40, 50, log_sd_sd=0.5)[0], np.random.default_rng(0)
     frame = frame.assign(**{name: frame["a"] + rng.normal(0, 0.6, len(frame)) for name in "xy"})
-    model = fm.DSEM({"f": ["x", "y"]})
-    brief = frame.assign(x=frame["x"].mask(frame["id"] == 0, 1)).query("id > 0 or t < 8")
-    assert model.fit(many.diary(brief)).glance()["n_people"][0] == 40
-    with pytest.warns(fm.FitWarning, match="10 of 40 people were left out"):
-        fit = model.fit(many.diary(frame.assign(x=frame["x"].mask(frame["id"] < 10, 1))))
-    many.assert_recovers(fit, {"loading(f, y)": 1, "error_log_sd(x)": np.log(0.6)})
+    frame.loc[frame["id"] < 6, ["x", "y"]] = 1
+    fit = fm.DSEM({"f": ["x", "y"]}).fit(many.diary(frame))
+    assert fit.glance()["n_people"].tolist() == [40]
+    many.assert_recovers(fit, {"loading(f, y)": 1, "f -> f": 0.35})
+
+
+@pytest.fixture(scope="module")
+def trial():
+    """Arm 2 gains 0.6 in the second period, and people's gains differ."""
+    frame = many.draw(40, 60, [[0.3]], seed=2)[0].eval("arm = 1 + id % 2").eval("period = 1 * (t >= 30)")
+    gains = np.random.default_rng(0).normal(0, 0.5, 40)[frame["id"]] + 0.6 * (frame["arm"] - 1)
+    return frame.assign(a=frame["a"] + gains * frame["period"])
+
+
+def test_a_trials_effect_is_that_of_peoples_change_scores(trial):
+    fit = fm.DSEM(["a"], ["period"], predictors=["arm"]).fit(many.diary(trial))
+    before, after = trial.pivot_table("a", "id", "period").to_numpy().T
+    rows, arm = many.population(fit), 1 + np.arange(40) % 2
+    for name, scores in [("period x arm: mean(a)", after - before), ("arm: mean(a)", before)]:
+        assert rows.loc[name, "estimate"] == pytest.approx(linregress(arm, scores).slope, abs=0.04)
+        assert rows.loc[name, "se"] == pytest.approx(linregress(arm, scores).stderr, rel=0.1)
+    stated = fit.findings().set_index("moderator")
+    assert stated.loc["period", "estimate"] == pytest.approx((after - before).mean(), abs=0.04)
+    assert "on average over arm" in stated.loc["period", "text"]
+    assert stated.loc["period x arm", "text"].startswith(
+        "The change in the mean of a from period = 0 to 1 is more positive for arm = 2 than for 1"
+    )
+    shown = re.search(r"\nperiod: mean\(a\) +(\S+)", fit.summary())[1]
+    assert float(shown) == pytest.approx((after - before)[arm == 1].mean(), abs=0.04) and "arm = 1" in fit.summary()
+    assert fm.plot.coefficients(fit).flat[0].figure.get_suptitle() == "The population, at arm = 1"
+
+
+def test_people_may_be_constant_in_one_period_only(trial):
+    frame = trial.assign(a=trial["a"].mask((trial["id"] < 8) & (trial["period"] == trial["id"] % 2), 0))
+    fit = fm.DSEM(["a"], ["period"]).fit(many.diary(frame))
+    assert fit.glance()["n_people"].tolist() == [40] and "of 8 people" in " ".join(fit.data_notes())
+    many.assert_recovers(fit, {"a -> a": 0.3, "period: innovation_log_sd(a)": 0})
+    assert many.population(fit).loc["period: sd(innovation_log_sd(a))", "lower"] > 0.3
+
+
+def test_moderated_innovations_and_their_correlation_can_be_named_as_random():
+    frame = many.draw(30, 60, seed=3)[0].eval("period = 1 * (t >= 30)")
+    stretch, mean = np.random.default_rng(0).normal(0, 0.5, 30), frame.groupby("id")["a"].transform("mean")
+    frame["a"] = mean + (frame["a"] - mean) * np.exp(stretch[frame["id"]] * (frame["period"] - 0.5))
+    random = ["mean", "lag", "innovation", "innovation_z", "period: innovation"]
+    rows = many.population(
+        fm.DSEM(["a", "b"], ["period"], random=random, random_moderation=False).fit(many.diary(frame))
+    )
+    assert rows.loc["period: sd(innovation_log_sd(a))", "estimate"] == pytest.approx(stretch.std(), abs=0.15)
+    assert rows.loc[["period: sd(innovation_log_sd(b))", "sd(innovation_z(a, b))"], "estimate"].max() < 0.15
+
+
+def test_a_group_of_one_gets_no_narrow_interval(trial):
+    diary = many.diary(trial.eval("arm = 1 * (id == 0)"))
+    robust, plain = (
+        many.population(fm.DSEM(["a"], predictors=["arm"], robust=robust).fit(diary)).query("moderator == 'arm'")["se"]
+        for robust in (True, False)
+    )
+    assert (robust / plain).between(0.99, 2).all()
+
+
+def test_a_moderator_that_changes_within_nobody_has_no_random_effect(trial):
+    rows = many.population(fm.DSEM(["a"], ["arm"]).fit(many.diary(trial)))
+    assert rows.query("moderator == 'arm'")["block"].tolist() == ["mean", "lag", "innovation_log_sd"]
+
+
+def test_errors_hold_when_an_effect_is_wrongly_taken_as_shared(trial):
+    change = np.diff(trial.pivot_table("a", "id", "period"))
+    robust, plain = (
+        many.population(fm.DSEM(["a"], ["period"], random_moderation=False, robust=robust).fit(many.diary(trial)))
+        for robust in (True, False)
+    )
+    assert robust.loc["period: mean(a)", "se"] == pytest.approx(change.std(ddof=1) / np.sqrt(40), rel=0.15)
+    assert plain.loc["period: mean(a)", "se"] < 0.7 * robust.loc["period: mean(a)", "se"]
+
+
+def test_clustered_errors_are_those_of_leaving_each_person_out():
+    from fmtsa_jax.estimation.mixed.clustered import clustered
+    from fmtsa_jax.estimation.mixed.covariances import Pattern
+    from fmtsa_jax.estimation.mixed.population import Design, Population, Quadratic
+
+    rng, cov = np.random.default_rng(0), np.diag([0.5, 0])
+    own, answers, age = rng.normal(size=(9, 6, 2)), rng.normal(size=(9, 6, 1)), rng.normal(size=9)
+    values = np.c_[np.ones((9, 2)), age]
+    regressors = own[..., [0, 1, 0]] * values[:, None]
+    weighted = np.linalg.solve(np.eye(6) + own @ cov @ own.mT, regressors).mT
+    grams, products = weighted @ regressors, weighted @ answers
+    best = np.linalg.solve(grams.sum(0), products.sum(0)).T
+    moves = np.linalg.solve(grams.sum(0) - grams, products.sum(0) - products)[..., 0] - best
+    root = np.linalg.cholesky(np.linalg.inv(grams.sum(0)))
+    (found,) = clustered(
+        Quadratic((own.mT @ own)[None], (own.mT @ answers)[None, ..., 0], np.zeros((1, 9))),
+        Design(np.array([0, 1, 0]), values[None]),
+        Pattern(np.array([True, False]), np.zeros(2, bool)),
+        Population(best, root[None], np.array([[0.5]]), np.ones((1, 1, 1))),
+    )[0].coefficient_root
+    assert_allclose(found @ found.T, moves.T @ moves * 8 / 9, rtol=0.02, atol=1e-4)
+
+
+def test_the_summary_names_the_approximation(fit, study):
+    assert "corrected by importance sampling" in fit.summary() and "variational" not in fit.summary()
+    few = MODEL.fit(many.diary(study[0]), draws=32)
+    assert "variational" in few.summary() and "variational" in few.methods()
+
+
+def test_a_trial_on_real_data(real_data):
+    """lme4 gives 0.625 (0.150) for `opgewkt_ ~ st_period * informat04 + (st_period | subjno)`."""
+    path = real_data / "bringmann2013/pone.0060188.s004.txt"
+    diary = fm.Diary(path, person="subjno", day="dayno", beep="beepno", period="st_period")
+    with pytest.warns(fm.FitWarning, match="1 of 130"):
+        fit = fm.DSEM(["opgewkt_"], ["st_period"], predictors=["informat04"]).fit(diary)
+    row = many.population(fit).loc["st_period x informat04: mean(opgewkt_)"]
+    assert row["estimate"] == pytest.approx(0.625, abs=0.08) and row["se"] == pytest.approx(0.15, abs=0.01)
 
 
 @pytest.mark.parametrize(

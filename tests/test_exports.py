@@ -78,9 +78,9 @@ def test_rows_are_kept_before_the_grid_is_made():
     assert counts(diary)[1] == 12 and (diary.describe()["compliance"] == 1).all()
 
 
-def test_leaving_out_those_who_never_drank_is_explained():
-    with pytest.warns(fm.FitWarning, match=r"binary item.*raises the population's mean"):
-        fm.DSEM(["drank"]).fit(case("binary_item", **WHO_T))
+def test_those_who_never_drank_stay_in():
+    fit = fm.DSEM(["drank"]).fit(diary := case("binary_item", **WHO_T))
+    assert fit.glance()["n_people"].tolist() == [len(diary.people)] and "added random noise" in fit.summary()
 
 
 def test_shared_column_names_matter_only_when_used():

@@ -179,6 +179,65 @@ def test_failure_is_a_value(change, status, words):
     assert status in failed.summary()
 
 
+@pytest.fixture(scope="module")
+def trial():
+    return answers.data("mlvar_moderated")
+
+
+@pytest.fixture(scope="module")
+def moderated(trial):
+    return fm.MultilevelVAR(["a", "b"], ["x"], predictors=["arm"], temporal="orthogonal", scale=False).fit(
+        many.diary(trial)
+    )
+
+
+@pytest.mark.parametrize("case", ["orthogonal", "correlated"])
+def test_moderators_and_predictors_equal_lme4(case, trial, moderated):
+    fit = moderated
+    if case == "correlated":
+        fit = fm.MultilevelVAR(["a", "b"], ["x"], predictors=["arm"], moderate=["mean"], scale=False).fit(
+            many.diary(trial)
+        )
+    rows, own = many.population(fit), fit.tidy().query("person.isin([1]) and block == 'lag'")
+    for number, node in enumerate(answers.load("mlvar_moderated")[case]):
+        assert fit.equations()["loglik"][number] == pytest.approx(node["loglik"], abs=1e-4)
+        assert_allclose(rows.loc[node["names"], ["estimate", "se"]].T, [node["estimate"], node["se"]], atol=1e-4)
+        assert_allclose(own[own["outcome"] == "ab"[number]]["estimate"], node["first_person"], atol=1e-4)
+        assert rows.loc[f"x: sd(intercept({'ab'[number]}))", "estimate"] == pytest.approx(node["sd"], abs=1e-3)
+
+
+def test_a_moderated_network_follows_the_table(moderated):
+    rows = many.population(moderated)["estimate"]
+    expected = rows[["a -> b", "x: a -> b", "arm: a -> b", "x x arm: a -> b"]] @ [1, 3, 2, 6]
+    assert fm.network(moderated, at={"x": 3, "arm": 2}).loc["a", "b"] == pytest.approx(expected)
+    own = moderated.tidy().query("person.isin([4]) and outcome == 'b' and predictor == 'a' and block == 'lag'")
+    assert fm.network(moderated, person=4, at={"x": 3}).loc["a", "b"] == pytest.approx(own["estimate"] @ [1, 3])
+
+
+def test_findings_do_not_depend_on_where_zero_lies(moderated, trial):
+    moved = moderated.options.fit(many.diary(trial.eval("x = x + 1000").eval("arm = arm + 50")))
+    ours, theirs = (one.findings().sort_values("estimate") for one in (moderated, moved))
+    assert {"x", "x x arm"} <= set(ours["moderator"])
+    assert_allclose(ours[["estimate", "se"]], theirs[["estimate", "se"]], atol=1e-5)
+
+
+def test_a_moderated_fit_scores_and_saves(moderated, trial, tmp_path):
+    loaded = fm.load(fm.save(moderated, tmp_path / "fit.zip", data=False))
+    scored = loaded.score(many.diary(trial.query("id == 7"))).tidy()
+    pd.testing.assert_frame_equal(
+        scored, moderated.tidy().query("person.isna() or person.isin([7])").reset_index(drop=True)
+    )
+
+
+def test_mistakes_with_moderators_and_predictors(moderated, trial):
+    with pytest.raises(fm.InputError, match="changes within nobody"):
+        fm.MultilevelVAR(["a", "b"], ["arm"]).fit(many.diary(trial))
+    with pytest.warns(fm.FitWarning, match="Person 3: There is no value of 'arm'"):
+        moderated.options.fit(many.diary(trial.assign(arm=trial["arm"].mask(trial["id"] == 3))))
+    with pytest.warns(fm.FitWarning, match="constant or copies"):
+        moderated.options.fit(many.diary(trial.assign(arm=1)))
+
+
 def test_real_diaries(real_data):
     diary = fm.Diary(real_data / "rowland2020/data_affect.csv", person="subjno", day="dayno", beep="beep")
     fit = fm.MultilevelVAR([f"emo{item}_m" for item in range(1, 9)]).fit(diary)

@@ -64,9 +64,8 @@ def test_dsem_fits_items_that_sit_at_their_floor(real_data):
     rows = fm.Diary(
         real_data / "fried2021/clean_ema.csv", person="ID", day="Day", beep="beepvar", duplicates="most_complete"
     )
-    with pytest.warns(fm.FitWarning, match="were left out"):
-        population = fm.DSEM(["Q3", "Q5", "Q6"]).fit(rows).glance().iloc[0]
-    assert population["status"] in ("converged", "boundary") and population["n_people"] > 55
+    population = fm.DSEM(["Q3", "Q5", "Q6"]).fit(rows).glance().iloc[0]
+    assert population["status"] in ("converged", "boundary") and population["n_people"] == 79
 
 
 def test_wide_file(real_data):

@@ -69,6 +69,7 @@ FAMILIES = {
     "custom": lambda diary: carrying([0.1]).fit(diary),
     "causal": lambda diary: fm.CausalModel("a", ["z"], coefficients="constant").fit(diary.select([1, 2])),
     "mlvar": lambda diary: fm.MultilevelVAR(AB).fit(diary),
+    "mlvar, predictors": lambda diary: fm.MultilevelVAR(AB, ["z"], predictors=["age"], temporal="fixed").fit(diary),
     "dsem": lambda diary: fm.DSEM(["a"], ["z"], moderate=["mean"], random=["mean"], predictors=["age"]).fit(diary),
     "dsem, fixed": lambda diary: fm.DSEM(["a"], random=["mean"], predictors={"age": ["lag"]}).fit(diary),
     "nuts": lambda diary: fm.DSEM(["a"], random=["mean"], predictors={"age": ["lag"]}).fit(
@@ -103,7 +104,7 @@ def test_a_fit_without_data_holds_no_value_of_anyone_nor_a_rescaling(family, pri
     bare = fm.load(path, **({"model": carrying([0.1])} if family == "custom" else {}))
     fm.report(bare, tmp_path / "report.html")
     shared = [
-        one.tidy() if family not in ("dsem, fixed", "nuts") else one.tidy().query("person.isna()")
+        one.tidy() if family not in ("mlvar, predictors", "dsem, fixed", "nuts") else one.tidy().query("person.isna()")
         for one in (fit, bare)
     ]
     pd.testing.assert_frame_equal(*shared)

@@ -1,5 +1,6 @@
 """Simulation studies: their data, their measures, and that splitting, killing or losing workers changes nothing."""
 
+import json
 import os
 import shutil
 import signal
@@ -278,6 +279,25 @@ def test_a_model_inside_another_gets_its_earlier_defaults_too():
         return fm.Study(model, {}, fm.Design(people=9, occasions=9))
 
     assert study()._before_changed_defaults().model.model == study(keep_boundary=False).model.model
+
+
+def test_a_folder_of_a_dsem_is_resumed_with_the_errors_it_was_begun_with(tmp_path):
+    """The record is what release 0.4.0 writes for this study."""
+    (tmp_path / "study.json").write_text(
+        json.dumps(
+            {
+                "format": "fmtsa_jax study",
+                "version": 1,
+                "fingerprint": "d1595a17f128d28e8c476cce9a7cde41add9d91ce65a027023e6d8c73fbf2f9e",
+            }
+        )
+    )
+    model = fm.DSEM(["a"], ["x"], moderate=["mean"])
+    study = fm.Study(model, {}, fm.Design(people=12, occasions=20, moderators={"x": {"chance": 0.5}}), replications=2)
+    with pytest.warns(UserWarning, match="earlier release's defaults"):
+        resumed = study.run(tmp_path).estimates()
+    earlier = replace(study, model=replace(model, random_moderation=False, robust=False), estimators=None)
+    pd.testing.assert_frame_equal(resumed, earlier.run().estimates())
 
 
 def test_power_is_that_of_the_noncentral_t():

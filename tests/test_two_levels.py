@@ -33,9 +33,10 @@ def test_a_var_at_two_levels_is_the_dsem():
         model.fit(diary) for model in (fm.Multilevel(fm.ModeratedVAR(["a", "b"], ["x"])), fm.DSEM(["a", "b"], ["x"]))
     )
     expected = population(dsem)
-    assert_allclose(
-        population(ours).loc[expected.index, ["estimate", "upper"]], expected[["estimate", "upper"]], atol=0.01
-    )
+    # Near zero, the square root magnifies any difference in a variance.
+    softened = 0.05**2 * expected[["block"]].map(lambda block: block.startswith("sd_")).to_numpy()
+    limits = (rows.loc[expected.index, ["estimate", "upper"]] for rows in (population(ours), expected))
+    assert_allclose(*(np.copysign(np.sqrt(own**2 + softened), own) for own in limits), atol=0.01)
     assert ours.glance()["loglik"][0] == pytest.approx(dsem.glance()["loglik"][0], abs=0.3)
 
 

@@ -149,9 +149,13 @@ PANEL_FLAGS: Flags = {
 }
 MLVAR_FLAGS: Flags = {
     "variables": MODEL_FLAGS["variables"],
+    "moderators": MODEL_FLAGS["moderators"],
+    "predictors": {**MANY, **COLUMN, "help": "with one value per person"},
+    "moderate": {**MANY, "choices": ["mean", "lag"], "help": "what the moderators act on (default both)"},
+    **{name: MODEL_FLAGS[name] for name in ("center", "categorical")},
     "temporal": {
         "choices": ["auto", "correlated", "orthogonal", "fixed"],
-        "help": "auto is correlated up to 6 variables",
+        "help": "auto is correlated up to 7 random effects",
     },
     "contemporaneous": {"choices": ["auto", "correlated", "orthogonal", "fixed", "unique"]},
     "scale": {"action": argparse.BooleanOptionalAction, "help": "report on z-scores, as mlVAR does (default)"},
@@ -162,6 +166,11 @@ DSEM_FLAGS: Flags = {
     "form": {"choices": ["dsem", "residual"], "help": "whether their effects carry over (default) or not"},
     "residual_ar": FACTOR_FLAGS["residual_ar"],
     "random": {"nargs": "*", "metavar": "WHAT", "help": "varies between people (default mean lag slope innovation)"},
+    "random_moderation": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "moderators' effects on those vary too (default)",
+    },
+    "robust": {"action": argparse.BooleanOptionalAction, "help": "cluster the population's errors by person (default)"},
     "correlated": {"nargs": "*", "metavar": "WHAT", "help": "of those (default mean); or all, or none if left empty"},
     "predictors": {**MANY, **COLUMN, "help": "with one value per person; or 'COLUMN: what it predicts'"},
     **{
@@ -266,11 +275,13 @@ def given(arguments: argparse.Namespace, flags: Flags) -> dict[str, Any]:
 def as_flags(message: str) -> str:
     """Rewrites the library's advice, such as `pooled=True` or `missing=[-99]`, in the command's terms."""
     flags = {name for table, own in globals().items() if table.endswith("_FLAGS") for name in own} - {"title", "at"}
+    tables = [own for table, own in globals().items() if table.endswith("_FLAGS")]
+    negatable = {name for own in tables for name in own if own[name].get("action") is argparse.BooleanOptionalAction}
 
     def rewrite(match: re.Match[str]) -> str:
         flag, value = flag_of(match[1]), match[2] or ""
         if value == "False":
-            return f"--no-{flag[2:]}" if match[1] in ("check_codes", "random_intercepts", "scale") else f"no {flag}"
+            return f"--no-{flag[2:]}" if match[1] in negatable else f"no {flag}"
         return flag if value in ("", "True") else f"{flag} {_spaced(value)}"
 
     def labels(match: re.Match[str]) -> str:

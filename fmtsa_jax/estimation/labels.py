@@ -58,6 +58,10 @@ class Label(NamedTuple):
     def sd(self) -> "Label":
         return self._replace(block=f"sd_{self.block}", role=Role.SD)
 
+    def by(self, term: str) -> "Label":
+        """The slope of this value on a term. That of a moderator's slope is an interaction."""
+        return self._replace(moderator=term if self.moderator is None else f"{self.moderator} x {term}")
+
     @property
     def is_cross_effect(self) -> bool:
         return self.role is Role.EFFECT and self.outcome != self.predictor and self.moderator is None

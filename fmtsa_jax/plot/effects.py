@@ -31,9 +31,10 @@ def coefficients(
     """
     codes = chosen_people(fit, person, several=require_fit(fit).shared)
     everyone, standardised = fit.shared and person is None, fit.standardises if standardised is None else standardised
-    rows = fit.parameters(fit.method(level=level, **intervals), everyone, standardised).of(
-        EVERYONE if everyone else codes
-    )
+    method, where = fit.method(level=level, **intervals), ""
+    rows = fit.parameters(method, everyone, standardised).of(EVERYONE if everyone else codes)
+    if everyone and not standardised:
+        rows, where = fit.for_real_people(rows, method)
     slopes = np.array([label.moderator is not None and label.role is not Role.SD for label in rows.labels], bool)
     effects = having(rows.labels, Role.EFFECT, Role.LOADING) | (not fit.model.nodes) & ~having(rows.labels, Role.SD)
     labels, _, numbers = rows.where(slopes if slopes.any() else effects)
@@ -60,7 +61,7 @@ def coefficients(
         unused.set_axis_off()
     figure.supxlabel(f"{_scale_name(fit, standardised)} estimate{_interval_words(table, level)}", size=9)
     if caption := fit.whose(codes):
-        figure.suptitle(caption)
+        figure.suptitle(caption + f", at {where}" * bool(where))
     return axes
 
 

@@ -1,6 +1,6 @@
 """What a fit can be said to show: the effects that stand after adjusting for their number, and for trends."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Candidates(NamedTuple):
         detrended: The p-values that hold also without trends and cycles, where that was checked.
         terms: For each label the moderator's term through which it acts, where the label does not say.
         refusal: Why nothing can be stated.
+        crossed: For each product of a moderator's term and a person-level predictor's, those two.
     """
 
     rows: Rows
@@ -46,6 +47,7 @@ class Candidates(NamedTuple):
     terms: Sequence[str | None] = ()
     refusal: str = ""
     detrending: Detrending = Detrending()
+    crossed: Mapping[str, tuple[str, str]] = {}
 
 
 def may_be_stated(label: Label) -> bool:
@@ -118,7 +120,7 @@ class Findings:
     def _statements(self) -> np.ndarray:
         given = self.candidates
         pairs = zip(self.labels, given.terms or [label.moderator for label in self.labels], strict=True)
-        words = partial(statements.of, codings=given.codings, qualifier=given.qualifier)
+        words = partial(statements.of, codings=given.codings, qualifier=given.qualifier, crossed=given.crossed)
         return np.array([[words(label, term, rises) for rises in (False, True)] for label, term in pairs], object)
 
     def _texts(self, who: np.ndarray, candidate: np.ndarray) -> list[str]:

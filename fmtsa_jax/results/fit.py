@@ -234,6 +234,10 @@ class Fit(Summarised):
         rows = rows.where(np.array(list(map(may_be_stated, rows.labels)), bool) & np.isfinite(rows.numbers["p"]).any(0))
         return Candidates(rows if self.shared else rows.of(self.fitted))
 
+    def for_real_people(self, rows: Rows, method: Method) -> tuple[Rows, str]:
+        """The `main_parameters`, moved if they describe a kind of person who does not exist; and to where."""
+        return rows, ""
+
     def problems(self) -> list[Block]:
         found = Bullets(summary.failures(self.glance()))
         return [Heading("Problems"), found] * bool(found)

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,13 +12,15 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from fmtsa_jax.arguments import checked
+from fmtsa_jax.data import columns
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.data.moderators import Moderator
-from fmtsa_jax.errors import FitWarning, warn
+from fmtsa_jax.errors import FitWarning, listing, warn
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.labels import Label, Role
 from fmtsa_jax.estimation.statuses import BOUNDARY, CONVERGED, Failure
-from fmtsa_jax.results import summary, tables, withholding
+from fmtsa_jax.results import statements, summary, tables, withholding
+from fmtsa_jax.results.findings import Candidates
 from fmtsa_jax.results.fit import Fit
 from fmtsa_jax.results.method import Method
 from fmtsa_jax.results.networks import Network, Transform, between_people, summarised
@@ -32,6 +35,8 @@ _MOST_SHOWN = 60
 _MOST_PEOPLE_SHOWN = 5
 # In the SDs of all answers in the fitted sample.
 _FAR = 6
+# In a predictor's SDs from its mean.
+_FAR_ZERO = 2
 _LEGEND = (
     "a -> b is the effect of a on b at the next occasion. contemporaneous() and between_partial() are partial "
     "correlations: of what the past leaves unexplained, and of people's means. The last column is how much people "
@@ -42,7 +47,8 @@ _LEGEND = (
 class Outcome(NamedTuple):
     """Of the population's fit. `doubtful` is false if all that is flagged is an everyday variance of zero.
 
-    With `scored`, the fit's people are not those from whom the population was estimated.
+    With `scored`, the fit's people are not those from whom the population was estimated. `jittered` counts
+    the answers to which noise was added, because they fitted exactly.
     """
 
     status: str
@@ -54,6 +60,7 @@ class Outcome(NamedTuple):
     people: int = 0
     diagnostics: Mapping[str, float] = {}
     scored: bool = False
+    jittered: int = 0
 
 
 @checked
@@ -100,11 +107,20 @@ class MultilevelFit(Fit):
     @abstractmethod
     def answer_units(self) -> tuple[Float[np.ndarray, "item 1"], Float[np.ndarray, "item 1"]]: ...
 
+    @property
+    @abstractmethod
+    def predictor_units(self) -> tuple[Float[np.ndarray, "predictor 1"], Float[np.ndarray, "predictor 1"]]: ...
+
     @abstractmethod
     def methods(self) -> str: ...
 
     @abstractmethod
-    def population_numbers(self, level: float) -> Numbers: ...
+    def population_numbers(self, level: float, predictors: Covariates | None = None) -> Numbers:
+        """Base values and moderators' effects hold at these person-level predictors, or else at zero."""
+
+    @abstractmethod
+    def centred_numbers(self, method: Method) -> Numbers:
+        """As `population_numbers`, but each effect is at the means of the other moderators and predictors."""
 
     @abstractmethod
     def person_numbers(self, level: float) -> Numbers:
@@ -156,7 +172,58 @@ class MultilevelFit(Fit):
         return super().all_parameters(method)
 
     def scenario(self, values: Values) -> Covariates:
-        return self.scenarios.at(values)
+        """The moderators' terms; then, if any is named, the typical person's predictors."""
+        codings = {columns.fold(coding.name): coding for coding in self.model.predictors}
+        chosen = (
+            {name: value for name, value in values.items() if columns.fold(name) in codings}
+            if isinstance(values, Mapping)
+            else {}
+        )
+        if not chosen:
+            return self.scenarios.at(values)
+        typical = self.predictor_units[0].copy()
+        terms = [term for one in self.model.predictors for term in one.terms]
+        for coding, value in ((codings[columns.fold(name)], value) for name, value in chosen.items()):
+            typical[list(map(terms.index, coding.terms)), 0] = coding.encode(value)
+        return np.r_[
+            self.scenarios.at({name: value for name, value in dict(values or {}).items() if name not in chosen}),
+            typical,
+        ]
+
+    def candidates(self, method: Method) -> Candidates:
+        """Base values hold at zero, where nobody may be. So what is stated holds at the sample's means."""
+        rows, model = super().candidates(method).rows, self.model
+        codings, terms = (*model.moderators, *model.predictors), {label.moderator for label in rows.labels}
+        if not codings or not rows.labels:
+            return Candidates(rows, codings)
+        pairs = product(*([term for one in own for term in one.terms] for own in (model.moderators, model.predictors)))
+        crossed = {str(Label("", None, moderator=one).by(other).moderator): (one, other) for one, other in pairs}
+        places = {label: place for place, label in enumerate(model.labels)}
+        centred = self.centred_numbers(method)
+        numbers = {name: centred[name][None, [places[label] for label in rows.labels]] for name in COLUMNS}
+        return Candidates(
+            rows._replace(numbers=numbers),
+            codings,
+            statements.on_average([one.name for one in codings]),
+            crossed={term: pair for term, pair in crossed.items() if term in terms},
+        )
+
+    def for_real_people(self, rows: Rows, method: Method) -> tuple[Rows, str]:
+        """A predictor that nobody has near zero moves to its first level, or to its mean."""
+        codings = [one for one in self.model.predictors for _ in one.terms]
+        values, names = np.zeros((len(codings), 1)), []
+        for term, (coding, (mean,), (sd,)) in enumerate(zip(codings, *self.predictor_units, strict=True)):
+            if coding.kind == "binary" and 0 not in coding.levels:
+                values[term] = coding.levels[0]
+            elif coding.kind == "continuous" and abs(mean) > _FAR_ZERO * sd:
+                values[term] = mean
+            else:
+                continue
+            names.append(f"{coding.name} = {values[term, 0]:.4g}")
+        if not names or not self.estimates:
+            return rows, ""
+        numbers = self.population_numbers(method.level, values)
+        return rows._replace(numbers={name: own[None] for name, own in numbers.items()}), listing(names)
 
     def typical_scenarios(self, moderator: Moderator | None, people: np.ndarray) -> dict[str, Any]:
         return self.scenarios.typical(moderator)
@@ -230,7 +297,7 @@ class MultilevelFit(Fit):
             table = cells(*(own[name].T for name in ("estimate", "lower", "upper")))
             blocks.append(Heading("Scored people" + f", the first {len(codes)}" * (len(self.fitted) > len(codes))))
             blocks.append(pd.DataFrame(table, [label.name for label in labels], self.sample.people[codes].map(str)))
-        rows = self.main_parameters(method)
+        rows, where = self.for_real_people(self.main_parameters(method), method)
         table, labels = summary.estimates(rows, method.level), rows.labels
         table = table.assign(
             SD=table["estimate"].reindex([label.sd.name for label in labels], fill_value="-").to_numpy()
@@ -238,6 +305,7 @@ class MultilevelFit(Fit):
         hidden = ("person_mean", "residual_slope", *["between_correlation"] * (len(labels) > _MOST_SHOWN))
         shown = np.array([label.role is not Role.SD and label.block not in hidden for label in labels])
         at_zero = " Rows hold at moderators and predictors of 0, or at their first level."
+        at_zero += f" But as 0 is far from everyone, here they hold at {where}, unlike in fit.tidy()." * bool(where)
         blocks += [Heading("Population"), _LEGEND + at_zero * any(label.moderator for label in labels)]
         if shown.sum() > _MOST_SHOWN:
             shown &= rows.numbers["p"][0] < 1 - method.level

@@ -182,6 +182,15 @@ class Sample:
         ends = np.cumsum([len(moderator.terms) for moderator in self.moderators], dtype=int)
         return {one: slice(end - len(one.terms), end) for one, end in zip(self.moderators, ends, strict=True)}
 
+    @property
+    def between_terms(self) -> tuple[str, ...]:
+        """The moderators' terms that change within nobody."""
+        low, high = (self.series.people.reduce(how, self.series.covariates, np.nan) for how in (np.fmin, np.fmax))
+        terms = (term for one in self.moderators for term in one.terms)
+        return tuple(
+            term for term, changes in zip(terms, (high - low > 1e-9 * abs(high)).any(1), strict=True) if not changes
+        )
+
     def moderator(self, name: str) -> Moderator:
         by_name = {moderator.name: moderator for moderator in self.moderators}
         if columns.fold(name) not in map(columns.fold, by_name):

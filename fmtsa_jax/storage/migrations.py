@@ -18,11 +18,17 @@ _ADDED_IN_4: dict[str, Plain] = {
     "RICLPM": {"robust": False, "check_trends": False},
     "CausalModel": {"confounders": [], "find_calendar": False, "shared_drift": False, "model_averaging": False},
     "EquationFit": {"rivals": []},
+    "DSEM": {"random_moderation": False, "robust": False},
+    "Multilevel": {"random_moderation": False, "robust": False},
+    # These fits jittered nobody. The jitter serves only people who are scored later.
+    "BoundTwoLevel": {"jitter": {"sd": 0.15, "carry": 0.0}, "between_terms": []},
 }
 
 
 def from_format_3(plain: Any) -> Any:
     if isinstance(plain, dict):
+        if plain.get("type") == "MultilevelVARFit":  # its model was the options themselves
+            plain = plain | {"model": {"options": plain["model"]}}
         return _ADDED_IN_4.get(plain.get("type", ""), {}) | {name: from_format_3(part) for name, part in plain.items()}
     return list(map(from_format_3, plain)) if isinstance(plain, list | tuple) else plain
 
@@ -65,7 +71,7 @@ def _fit(old: Plain, folders: Plain, arrays: Arrays) -> Plain:
             fit |= {
                 "type": "DSEMFit",
                 "settings": old["settings"],
-                "model": {"options": options, **codings, "scales": folders["scales"]},
+                "model": {"type": "BoundTwoLevel", "options": options, **codings, "scales": folders["scales"]},
             }
         return fit
     bound = "BoundCustom" if name == "StateSpaceModel" else "BoundBlocks"

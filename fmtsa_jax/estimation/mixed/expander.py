@@ -38,7 +38,7 @@ class Expander:
         self._batch, self._raw, self._answers = batch, raw, batch.series.occasions_answered()
         noise = draws.Streams(seeds).draw("normal", count // 2, size).reshape(people, -1, size)
         self._noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.mT @ noise / (count // 2))).mT
-        self._least = np.zeros((people, size))
+        self._least, self._tempering = np.zeros((people, size)), np.ones(people)
         self._gradients = count * (1 if isinstance(batch.likelihood, Summed) else _PASSES)
 
     def at_modes(self, start: Float[np.ndarray, "person free"], mean: np.ndarray, cov: np.ndarray) -> Expansion:
@@ -57,9 +57,14 @@ class Expander:
         Also says how far each was from it, in the posterior's SDs or as a share of its precision.
         """
         shared = cov, np.float64(rate), np.float64(1 if sampled else expansions.NARROW)
-        *parts, distance = self._gather(expansions.improved, people, (old, mean, self._least, self._noise), shared)
+        arrays = old, mean, self._least, self._noise, self._tempering
+        *parts, distance = self._gather(expansions.improved, people, arrays, shared)
         put(new := Expansion(*map(np.copy, old)), people, Expansion(*parts))
         return new, distance
+
+    def temper(self, people: np.ndarray) -> None:
+        """Evens out these people's importance weights, which corrects less but is more stable."""
+        self._tempering[people] /= 2
 
     def _gather(self, task: Callable[..., Any], people: np.ndarray, arrays: Any, shared: Any) -> list[np.ndarray]:
         """The `arrays` have an entry for everyone, and the results for these `people`."""

@@ -81,6 +81,7 @@ def improved(
     mean: Float[AnyArray, "person free"],
     least: Float[AnyArray, "person free"],
     noise: Float[AnyArray, "person draw free"],
+    tempering: Float[AnyArray, " person"],
     cov: Float[AnyArray, "free free"],
     rate: AnyArray,
     width: AnyArray,
@@ -89,10 +90,10 @@ def improved(
 
     The prior has this `mean` and `cov`, with the `least` variances added. Until the result, everything is in units in
     which it is standard normal. The `noise` is mirrored, and has this `width`; `NARROW` gives Laplace's expansion.
+    The importance weights are raised to the power `tempering`; 0 gives the variational approximation, in half steps.
     """
     xp, count = namespace(mean), 2 * noise.shape[1]
-    # With few draws for each parameter, the weights must be nearly even: that is the variational approximation.
-    capped = max(1, int(count * min(0.9, (2 * len(cov) / count) ** 2)))
+    capped = max(1, int(count * capped_share(len(cov), count)))
     prior_root = xp.linalg.cholesky(cov + least[:, None] * np.eye(len(cov)))
     to_prior, unit = xp.linalg.inv(prior_root), np.eye(mean.shape[1])
     sizes, vectors = _posterior_precision(prior_root.mT @ old.information @ prior_root)
@@ -109,7 +110,7 @@ def improved(
     usable = xp.isfinite(value + gradient.sum(2))
     log_ratio = xp.where(usable, (xp.vecdot(noise, noise) - xp.vecdot(points, points)) / 2 - value, -1e300)
     cap = xp.partition(log_ratio, -capped, axis=1)[:, -capped, None]
-    weights = xp.exp(xp.minimum(log_ratio - cap, 0))
+    weights = usable * xp.exp(tempering[:, None] * xp.minimum(log_ratio - cap, 0))
     weights /= weights.sum(1, keepdims=True)
     unexplained = xp.where(usable[..., None], moves @ curvature - gradient @ prior_root - expected[:, None], 0)
 
@@ -121,6 +122,7 @@ def improved(
     change = _symmetric_solve(spread * scale * scale.mT, weighted @ unexplained * scale / scale.mT) * scale * scale.mT
     more_slope = excess - _times(change, shift)
     distance, trust = _judged(root, more_slope, -change)
+    trust *= (1 + tempering) / 2
     slope, curvature = (
         expected + rate * trust[:, None] * more_slope,
         curvature - rate * trust[:, None, None] * change,
@@ -134,6 +136,11 @@ def improved(
     level = marginal + (xp.log(sizes).sum(1) + xp.vecdot(centre, centre) - rise) / 2
     information = to_prior.mT @ (_power(sizes, vectors, 1) - unit) @ to_prior
     return mean + _times(prior_root, centre), level, _times(to_prior.mT, slope), information, distance
+
+
+def capped_share(size: int, draws: int) -> float:
+    """With few draws for each parameter, the weights must be nearly even: that is the variational approximation."""
+    return min(0.9, (2 * size / draws) ** 2)
 
 
 def _judged(root: AnyArray, more_slope: AnyArray, more_curvature: AnyArray) -> tuple[AnyArray, AnyArray]:

@@ -20,6 +20,9 @@ from fmtsa_jax.estimation.progress import show_progress
 _SETTLED = 0.01
 # How far expansions may lag, in the population's standard errors if all of them lagged the same way.
 _STALE = 0.2
+# Someone who still moves this far after so many passes has a funnel for a posterior, as when their answers nearly fit
+# exactly. Their weights then chase its neck.
+_RESTLESS, _PATIENCE = 0.3, 6
 _RUNAWAY = 1e3
 _MOST_PASSES = 80
 _SCORING_PASSES = 8
@@ -81,6 +84,8 @@ def maximise(
                     prior = design.means(coefficients)[0], pattern.matrix(entries[0])
                     people, pace[due] = expander.improve(people, due, *prior, rate, sampled)
                     behind[due] = 0
+                    if done >= _PATIENCE:
+                        expander.temper(due[pace[due] > _RESTLESS])
             count_done(1)
     return found
 

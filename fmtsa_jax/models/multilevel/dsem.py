@@ -17,7 +17,7 @@ from fmtsa_jax.estimation.labels import Label
 from fmtsa_jax.estimation.series import Series
 from fmtsa_jax.estimation.statuses import NOT_IDENTIFIED, Fault
 from fmtsa_jax.models import naming
-from fmtsa_jax.models.model import added_option, family
+from fmtsa_jax.models.model import added_option, changed_default, family
 from fmtsa_jax.models.multilevel.two_level.model import TwoLevel
 from fmtsa_jax.models.naming import BLOCKS, Selection, as_factors, as_names, require_distinct
 from fmtsa_jax.models.series import blocks
@@ -55,8 +55,10 @@ class DSEM(TwoLevel):
         form: `"dsem"`, in which a covariate's effect carries over through the lags, or `"residual"`.
         residual_ar: Whether the error of each item of a factor has its own autoregression.
         random: What varies between people: blocks, single parameters, or moderation effects such as `"alone: mean"`.
+        random_moderation: Whether a moderator's effect on a parameter varies between people if that parameter does.
         correlated: Which of those correlate; True for all and False for none.
         predictors: Columns with one value per person that predict every random effect; or a dict of what each predicts.
+        robust: Whether the population's errors are clustered by person, or else assume the model. NUTS assumes it.
     """
 
     variables: Any
@@ -66,8 +68,10 @@ class DSEM(TwoLevel):
     form: str = "dsem"
     residual_ar: bool = added_option(False)
     random: Sequence[str] = ("mean", "lag", "slope", "innovation")
+    random_moderation: bool = changed_default(True, earlier=False)
     correlated: Sequence[str] | bool = ("mean",)
     predictors: Selection = ()
+    robust: bool = changed_default(True, earlier=False)
     lags: int = 1
     moderate: Selection = BLOCKS
     center: bool = False

@@ -39,12 +39,12 @@ def numbers(pattern: Pattern, entries: np.ndarray, root: np.ndarray, people: int
     return {name: np.where(pattern.is_variance, sds[name], related[name]) for name in sds}
 
 
-@np.errstate(all="ignore")
 def with_errors(
     function: Callable[[np.ndarray], np.ndarray], values: np.ndarray, root: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    estimate = function(values)
-    return estimate, standard_errors((function(values + _STEP * root.T) - estimate).T / _STEP)
+    with np.errstate(all="ignore"):
+        estimate = function(values)
+        return estimate, standard_errors((function(values + _STEP * root.T) - estimate).T / _STEP)
 
 
 def correlation_numbers(estimate: np.ndarray, se: np.ndarray, level: float) -> Numbers:

@@ -5,13 +5,18 @@ import pandas as pd
 
 from fmtsa_jax.errors import InputError
 from fmtsa_jax.estimation.labels import Label
-from fmtsa_jax.models.multilevel.mlvar.options import MultilevelVAROptions
+from fmtsa_jax.models.multilevel.mlvar.bound import BoundMLVAR
 from fmtsa_jax.models.series import links
 from fmtsa_jax.results import tables
 
 
-def from_table(model: MultilevelVAROptions, table: pd.DataFrame) -> dict[str, float]:
+def from_table(model: BoundMLVAR, table: pd.DataFrame) -> dict[str, float]:
     """Random lagged effects become independent, and everyone gets the population's innovations."""
+    if model.options.moderators or model.options.predictors:
+        raise InputError(
+            "With moderators or predictors, mlVAR's estimates cannot generate data, as they act on intercepts. Give "
+            "a DSEM's parameters by name, or fit a DSEM."
+        )
     spelled, names = {label.name.casefold(): label.name for label in model.labels}, model.variables
     given = {spelled.get(name.casefold(), name): value for name, value in tables.named_estimates(table).items()}
     if absent := [label.name for label in model.equations[0][0] if label.name not in given]:

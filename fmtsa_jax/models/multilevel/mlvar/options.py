@@ -1,109 +1,47 @@
-"""mlVAR's options, and the regressions that follow from them."""
+"""mlVAR's options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from functools import cached_property
 from typing import ClassVar
 
-import numpy as np
-
 from fmtsa_jax.errors import InputError, require_choice
-from fmtsa_jax.estimation.labels import Label, Role, correlations
-from fmtsa_jax.estimation.mixed.covariances import Pattern
-from fmtsa_jax.models.model import Model
-from fmtsa_jax.models.multilevel import spreads
+from fmtsa_jax.models.model import Model, added_option
 from fmtsa_jax.models.naming import as_names, require_distinct
-from fmtsa_jax.results.described import Described
 
 STRUCTURES = ("auto", "correlated", "orthogonal", "fixed")
 MOST_VARIABLES, MOST_CORRELATED = 40, 12
-_ORTHOGONAL_FROM = 7
+MODERATED = ("mean", "lag")
 
 
-class MultilevelVAROptions(Described, Model):
+class MultilevelVAROptions(Model):
     variables: Sequence[str]
+    moderators: Sequence[str] = added_option(())
     _: KW_ONLY
+    predictors: Sequence[str] = added_option(())
     temporal: str = "auto"
     contemporaneous: str = "auto"
     scale: bool = True
+    moderate: Sequence[str] = added_option(MODERATED)
+    center: bool = added_option(False)
+    categorical: Sequence[str] = added_option(())
     is_multilevel: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        self.variables = as_names(self.variables)
+        for name in ("variables", "moderators", "predictors", "moderate", "categorical"):
+            setattr(self, name, as_names(getattr(self, name)))
         require_distinct(self.variables, "Name each variable once.")
+        require_distinct([*self.variables, *self.moderators, *self.predictors], "Give each column one role.")
         require_choice("temporal", self.temporal, STRUCTURES)
         require_choice("contemporaneous", self.contemporaneous, (*STRUCTURES, "unique"))
+        for block in self.moderate or [""]:
+            require_choice("moderate", block, MODERATED)
+        if not self.moderators and (self.center or self.moderate != MODERATED):
+            raise InputError("moderate= and center= need moderators=.")
+        known = [name.casefold() for name in (*self.moderators, *self.predictors)]
+        for name in (name for name in self.categorical if name.casefold() not in known):
+            raise InputError(f"{name!r} is in categorical=, but is neither a moderator nor a predictor.")
         most = MOST_CORRELATED if "correlated" in (self.temporal, self.contemporaneous) else MOST_VARIABLES
         if not 1 <= len(self.variables) <= most:
             raise InputError(
                 f"Name from 1 to {most} variables{' for correlated random effects' * (most < MOST_VARIABLES)}."
             )
-
-    @property
-    def nodes(self) -> Mapping[str, int]:
-        return {name: item for item, name in enumerate(self.variables)}
-
-    @property
-    def description(self) -> str:
-        units = "z-scores" if self.scale else "the data's units"
-        kind = self._structure(self.temporal)
-        effects = "fixed lagged effects" if kind == "fixed" else f"{kind} random effects"
-        return f"Multilevel VAR(1) of {', '.join(self.variables)}, on {units}; {effects}."
-
-    def methods(self) -> str:
-        kinds = {"fixed": "were pooled", "unique": "were each person's own"}
-        kind = self._structure(self.contemporaneous)
-        return (
-            f"We fitted a multilevel vector autoregression as in mlVAR. {self.description} Each variable was "
-            "regressed, by maximum likelihood, on the person-mean-centred previous values of all variables and the "
-            "person means of the others, using the complete pairs of adjacent occasions. The residuals' partial "
-            f"correlations {kinds.get(kind, f'came from a second set of regressions with {kind} random slopes')}."
-        )
-
-    @cached_property
-    def temporal_pattern(self) -> Pattern:
-        kind, size = self._structure(self.temporal), 1 + len(self.variables)
-        return Pattern(np.arange(size) < (1 if kind == "fixed" else size), np.full(size, kind == "correlated"))
-
-    @cached_property
-    def residual_pattern(self) -> Pattern | None:
-        kind, size = self._structure(self.contemporaneous), len(self.variables) - 1
-        return (
-            Pattern(np.ones(size, bool), np.full(size, kind == "correlated"))
-            if size and kind not in ("fixed", "unique")
-            else None
-        )
-
-    @cached_property
-    def equations(self) -> list[tuple[list[Label], list[Label]]]:
-        """Each regression's coefficients and its random effects' spreads; the temporal ones first."""
-        names, first, second = self.variables, [], []
-        for to in names:
-            own = [Label("intercept", to, role=Role.INTERCEPT), *(Label.of_effect(to, of) for of in names)]
-            rest = [of for of in names if of != to]
-            first.append(
-                (own + [Label("person_mean", to, of) for of in rest], spreads.labels(own, self.temporal_pattern))
-            )
-            if self.residual_pattern is not None:
-                slopes = [Label("residual_slope", to, of) for of in rest]
-                second.append((slopes, spreads.labels(slopes, self.residual_pattern)))
-        return first + second
-
-    @cached_property
-    def labels(self) -> list[Label]:
-        names = self.variables
-        return [
-            *(label for part in zip(*self.equations, strict=True) for own in part for label in own),
-            *(Label.of_covariance("innovation", name, name) for name in names),
-            *correlations("contemporaneous", names),
-            *correlations("between_partial", names),
-        ]
-
-    @cached_property
-    def person_labels(self) -> list[Label]:
-        size = len(self.variables)
-        own = [label for coefficients, _ in self.equations[:size] for label in coefficients[: 1 + size]]
-        return own + correlations("contemporaneous", self.variables)
-
-    def _structure(self, chosen: str) -> str:
-        return chosen if chosen != "auto" else "correlated" if len(self.variables) < _ORTHOGONAL_FROM else "orthogonal"

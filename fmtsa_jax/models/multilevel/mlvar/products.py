@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from fmtsa_jax.estimation.mixed.population import Design, Quadratic
 from fmtsa_jax.estimation.series import Ragged, Series
+from fmtsa_jax.models.multilevel.mlvar.bound import BoundMLVAR
 
 
 class Scales(NamedTuple):
@@ -23,13 +24,24 @@ class Scales(NamedTuple):
 
 
 class Products(NamedTuple):
-    """The columns are a constant, the centred lagged z-scores, and the z-scores; over complete pairs of occasions."""
+    """The columns are the effects' regressors, which begin with a constant and the centred lagged z-scores, and then
+    the z-scores; over complete pairs of occasions. The `predictors` are standardised.
+    """
 
     gram: Float[np.ndarray, "person column column"]
     means: Float[np.ndarray, "person item"]
+    predictors: Float[np.ndarray, "person predictor"]
 
     @classmethod
-    def of(cls, series: Series, scales: Scales, beep: np.ndarray | None, beeps: int) -> "Products":
+    def of(
+        cls,
+        model: BoundMLVAR,
+        series: Series,
+        predictors: np.ndarray,
+        scales: Scales,
+        beep: np.ndarray | None,
+        beeps: int,
+    ) -> "Products":
         """A lagged column's mean is that of the answers that could have been followed, whether or not they were."""
         people, scores = series.people, (series.answers - scales.mean[:, None]) / scales.sd[:, None]
         followed = np.roll(series.any_answered & ~series.begins, -1)
@@ -40,37 +52,42 @@ class Products(NamedTuple):
             runs = Ragged(np.diff(np.flatnonzero(series.begins), append=len(followed)))
             followed = answers < runs.spread(answers[runs.starts + runs.counts - 1])
         centres = people.moments(np.where(followed, scores, np.nan))[0]
-        rows, pairs = people.where(series.all_answered & np.roll(series.all_answered, 1) & ~series.begins)
-        columns = np.concatenate(
-            [np.ones((1, len(rows))), scores[:, rows - 1] - pairs.spread(centres), scores[:, rows]]
-        )
-        return cls(pairs.gram(columns), people.moments(scores)[0].T)
+        known = ~np.isnan(series.covariates).any(0)
+        rows, pairs = people.where(series.all_answered & np.roll(series.all_answered, 1) & ~series.begins & known)
+        columns = np.concatenate([np.ones((1, len(rows))), scores[:, rows - 1] - pairs.spread(centres)])
+        term, cell = model.effects[:, len(columns) :]
+        moderated = model.term_values(series.covariates[:, rows])[term] * columns[cell]
+        gram = pairs.gram(np.concatenate([columns, moderated, scores[:, rows]]))
+        return cls(gram, people.moments(scores)[0].T, model.predictor_scores(predictors).T)
 
     @property
     def rows(self) -> Float[np.ndarray, " person"]:
         return self.gram[:, 0, 0]
 
     def take(self, people: np.ndarray) -> "Products":
-        return Products(self.gram[people], self.means[people])
+        return Products(*(part[people] for part in self))
 
-    def temporal(self) -> tuple[Quadratic, Design]:
-        """The coefficients are the intercept, the lagged effects, and the other variables' person means."""
-        people, size = self.means.shape
-        lagged = np.broadcast_to(self.gram[:, : 1 + size, : 1 + size], (size, people, 1 + size, 1 + size))
-        squares = self.gram.diagonal(axis1=1, axis2=2)[:, 1 + size :].T
-        values = np.concatenate([np.ones((size, people, 1 + size)), self.means[:, others(size)].swapaxes(0, 1)], 2)
-        effect = np.append(np.arange(1 + size), np.zeros(size - 1, int))
-        return Quadratic(lagged, self.gram[:, 1 + size :, : 1 + size].swapaxes(0, 1), squares), Design(effect, values)
+    def temporal(self, model: BoundMLVAR) -> tuple[Quadratic, Design]:
+        (people, items), size, (term, predicted) = self.means.shape, model.size, model.predicted
+        lagged = np.broadcast_to(self.gram[:, :size, :size], (items, people, size, size))
+        squares = self.gram.diagonal(axis1=1, axis2=2)[:, size:].T
+        values = (
+            np.ones((items, people, size)),
+            self.means[:, others(items)].swapaxes(0, 1),
+            np.tile(self.predictors[:, term], (items, 1, 1)),
+        )
+        design = Design(np.r_[np.arange(size), np.zeros(items - 1, int), predicted], np.concatenate(values, 2))
+        return Quadratic(lagged, self.gram[:, size:, :size].swapaxes(0, 1), squares), design
 
     def residual_gram(
-        self, coefficients: Float[np.ndarray, "item person 1+item"]
+        self, coefficients: Float[np.ndarray, "item person effect"]
     ) -> Float[np.ndarray, "person 1+item 1+item"]:
         """Of a constant and the residuals."""
-        people, size = self.means.shape
-        weights = np.zeros((people, 1 + size, 1 + 2 * size))
+        items, people, size = coefficients.shape
+        weights = np.zeros((people, 1 + items, size + items))
         weights[:, 0, 0] = 1
-        weights[:, 1:, : 1 + size] = -coefficients.swapaxes(0, 1)
-        weights[:, 1:, 1 + size :] = np.eye(size)
+        weights[:, 1:, :size] = -coefficients.swapaxes(0, 1)
+        weights[:, 1:, size:] = np.eye(items)
         return weights @ self.gram @ weights.mT
 
 

@@ -18,6 +18,7 @@ from fmtsa_jax.estimation.series import Series, Units
 from fmtsa_jax.models import naming
 from fmtsa_jax.models.multilevel import spreads
 from fmtsa_jax.models.multilevel.two_level.options import TwoLevelOptions
+from fmtsa_jax.models.multilevel.two_level.steady import Jitter
 from fmtsa_jax.results.described import Described
 from fmtsa_jax.results.networks import partial_correlations
 
@@ -41,12 +42,17 @@ class Scales(NamedTuple):
 
 @dataclass(eq=False)
 class BoundTwoLevel(Described):
-    """Random effects lie on standardised parameters, so SDs and predictors' effects hold at the moderators' mean."""
+    """Random effects lie on standardised parameters, so their SDs hold at the moderators' mean.
+
+    The `between_terms` are moderators' terms that change within nobody, so that nobody has an effect of their own.
+    """
 
     options: TwoLevelOptions
     moderators: tuple[Moderator, ...]
     predictors: tuple[Moderator, ...]
     scales: Scales
+    jitter: Jitter
+    between_terms: tuple[str, ...]
 
     def __post_init__(self) -> None:
         options, predictors, self.units = self.options, self.predictors, Units(*self.scales[:4])
@@ -60,6 +66,8 @@ class BoundTwoLevel(Described):
         base = ~np.isin(table.leaders, list(self.within.slopes))
         usual = self._chosen(["mean", "lag", "innovation"]) if self.nodes else base
         varies = usual & ~bounded if options.random is None else self._chosen([*options.random, *options.always_random])
+        if options.random_moderation:
+            varies |= self._moderation_of(varies) & ~bounded
         for effect in np.flatnonzero(varies & bounded):
             raise InputError(
                 f"{free[effect].name!r} has a bound, which a normal distribution would cross. Leave it out of random=, "
@@ -84,7 +92,7 @@ class BoundTwoLevel(Described):
         self._term, self.effect = np.nonzero(predicted)
         self._slopes = slice(len(varies), None)
         slopes = [
-            label._replace(moderator=" x ".join(filter(None, [label.moderator, terms[term - 1][0]])))
+            label.by(terms[term - 1][0])
             for term, label in zip(
                 self._term[self._slopes], (free[effect] for effect in self.effect[self._slopes]), strict=True
             )
@@ -146,13 +154,19 @@ class BoundTwoLevel(Described):
         scores = np.insert((predictors - self.scales.predictor_centre) / self.scales.predictor_scale, 0, 1, axis=0)
         return Design(self.effect, scores[self._term].T[None])
 
-    def linear(self, coefficients: Float[np.ndarray, "... coefficient"]) -> Float[np.ndarray, "... row"]:
-        """The population's means at predictors of zero, then the predictors' effects, in the user's units."""
-        at_zero = self.design(0 * self.scales.predictor_centre)
-        means = self.coordinates.reported((coefficients * at_zero.values[0, 0] @ at_zero.selector)[..., None, :])[
-            ..., 0, :
-        ]
-        return np.concatenate([means, coefficients[..., self._slopes] * self.slope_units], -1)
+    def linear(
+        self,
+        coefficients: Float[np.ndarray, "... coefficient"],
+        predictors: Float[np.ndarray, "predictor 1"] | None = None,
+        centred: bool = False,
+    ) -> Float[np.ndarray, "... row"]:
+        """The population's means at these predictors or at zero, then the predictors' effects, in the user's units.
+
+        If `centred`, those effects hold at the moderators' means.
+        """
+        at = self.design(0 * self.scales.predictor_centre if predictors is None else predictors)
+        means = self.coordinates.reported((coefficients * at.values[0, 0] @ at.selector)[..., None, :])[..., 0, :]
+        return np.concatenate([means, coefficients[..., self._slopes] @ self.slope_map(centred).T], -1)
 
     def spreads(self, entries: Float[np.ndarray, "... entry"]) -> Float[np.ndarray, "... entry"]:
         return self.pattern.spreads(entries * self.entry_units)
@@ -161,13 +175,50 @@ class BoundTwoLevel(Described):
         means = np.array(self.node_means, int)
         return partial_correlations(self.pattern.matrix(entries)[..., means[:, None], means])
 
-    @property
-    def slope_units(self) -> Float[np.ndarray, " slope"]:
-        return self._unit[self.effect[self._slopes]] / self.scales.predictor_scale[self._term[self._slopes] - 1, 0]
+    def slope_map(self, centred: bool = False) -> Float[np.ndarray, "slope slope"]:
+        """From the predictors' standardised effects to the reported ones, which hold at moderators of zero.
+
+        If `centred`, or without `random_moderation`, they hold at the moderators' means.
+        """
+        table, effect, term = self.within.table, self.effect[self._slopes], self._term[self._slopes]
+        cells = [table.free[one]._replace(moderator=None) for one in effect]
+        cell = np.array(list(map(cells.index, cells)), int)
+        linked = (term[:, None] == term) & (cell[:, None] == cell)
+        if centred or not self.options.random_moderation:
+            linked = np.eye(len(effect), dtype=bool)
+        matrix = self.coordinates.reported.matrix[0][np.ix_(table.leaders[effect], effect)]
+        return matrix * linked / self.scales.predictor_scale[term - 1, 0]
 
     @property
     def entry_units(self) -> Float[np.ndarray, " entry"]:
         return self._unit[self.pattern.pairs].prod(0)
+
+    @property
+    def own_variances(self) -> Bool[np.ndarray, "item 1+term"]:
+        """Where people have their own log SD behind an item, and their own effect of each moderator on it."""
+        within, terms = self.within, (None, *self.within.terms)
+        loadings = [label for label in within.table.labels if label.role is Role.LOADING]
+        found = np.zeros((len(within.variables), len(terms)), bool)
+        for label, source in zip(within.table.labels, within.table.source, strict=True):
+            if label.role is Role.LOG_SD and source >= 0 and self.pattern.varies[source]:
+                names = [label.outcome, *(one.outcome for one in loadings if one.predictor == label.outcome)]
+                found[[within.options.units[str(name)] for name in names], terms.index(label.moderator)] = True
+        return found
+
+    def _moderation_of(self, varies: Bool[np.ndarray, " free"]) -> Bool[np.ndarray, " free"]:
+        """The moderators' effects on these parameters. A user's own model does not say on which they act."""
+        table, slopes = self.within.table, self.within.slopes
+        own = {
+            label for label, source in zip(table.labels, table.source, strict=True) if source >= 0 and varies[source]
+        }
+        return np.array(
+            [
+                row in slopes
+                and slopes[row].moderator not in self.between_terms
+                and (label._replace(moderator=None) in own if label.moderator else self.options.random is None)
+                for row, label in zip(table.leaders.tolist(), table.free, strict=True)
+            ]
+        )
 
     def _chosen(self, names: Sequence[str]) -> Bool[np.ndarray, " free"]:
         """A whole block leaves out the covariates' own dynamics, and the innovations' correlations."""

@@ -1,39 +1,48 @@
 """The public `DSEMFit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from fmtsa_jax.arguments import checked
-from fmtsa_jax.data import Diary, columns
+from fmtsa_jax.data import Diary
 from fmtsa_jax.data.moderators import Moderator
 from fmtsa_jax.errors import InputError, require_extra
 from fmtsa_jax.estimation import parallel, wald
 from fmtsa_jax.estimation.draws import person_seeds
 from fmtsa_jax.estimation.estimates import Estimates, standard_errors
 from fmtsa_jax.estimation.labels import Label, Role, having
+from fmtsa_jax.estimation.mixed.expansions import capped_share
 from fmtsa_jax.estimation.mixed.posterior import COEFFICIENT_SD, LKJ_SHAPE, SD_SCALE
 from fmtsa_jax.estimation.refitting import Fitted
-from fmtsa_jax.models.multilevel import spreads
+from fmtsa_jax.models.multilevel import spreads, withholding
 from fmtsa_jax.models.multilevel.screening import require_random_lags
-from fmtsa_jax.models.multilevel.two_level import derived
+from fmtsa_jax.models.multilevel.two_level import derived, steady
 from fmtsa_jax.models.multilevel.two_level.bound import BoundTwoLevel
 from fmtsa_jax.models.multilevel.two_level.fitting import Problem, Settings, TwoLevelEstimates
 from fmtsa_jax.models.multilevel.two_level.people import People
-from fmtsa_jax.models.multilevel.two_level.withholding import without_predictors
 from fmtsa_jax.models.series.derived import predictability
 from fmtsa_jax.results import tables
-from fmtsa_jax.results.findings import Candidates
 from fmtsa_jax.results.method import Method
 from fmtsa_jax.results.multilevel import MultilevelFit
 from fmtsa_jax.results.networks import GROUP_CONTRASTS, Draw, summarised
-from fmtsa_jax.results.scenarios import Covariates, Values
+from fmtsa_jax.results.scenarios import Covariates
 from fmtsa_jax.results.tables import COLUMNS, EVERYONE, Numbers, Rows
+from fmtsa_jax.text import Block, Heading
 
-_NO_PEOPLE = "People's own estimates were not saved, as they would give away their predictors."
+_CORRECTED = "Laplace's approximation, corrected by importance sampling"
+_CLUSTERED = " The population's standard errors were clustered by person."
+# From this share of capped weights, importance sampling corrects little.
+_VARIATIONAL = 0.2
+# From benchmarks/multilevel_accuracy.py.
+_COST = (
+    "In simulations of 8 variables and 30 occasions, autoregressions came out 0.01 too low and were covered 89% of "
+    "the time, and the SDs of lagged effects were 8 to 15% too small. The log-likelihood is too low as well."
+)
 
 
 @checked
@@ -83,46 +92,70 @@ class DSEMFit(MultilevelFit):
     def answer_units(self) -> tuple[np.ndarray, np.ndarray]:
         return self.model.scales[:2]
 
-    def scenario(self, values: Values) -> Covariates:
-        """The moderators' terms; then, if any is named, the typical person's predictors."""
-        codings = {columns.fold(coding.name): coding for coding in self.model.predictors}
-        chosen = (
-            {name: value for name, value in values.items() if columns.fold(name) in codings}
-            if isinstance(values, Mapping)
-            else {}
-        )
-        if not chosen:
-            return super().scenario(values)
-        typical = self.model.scales.predictor_centre.copy()
-        terms = [term for one in self.model.predictors for term in one.terms]
-        for coding, value in ((codings[columns.fold(name)], value) for name, value in chosen.items()):
-            typical[list(map(terms.index, coding.terms)), 0] = coding.encode(value)
-        return np.r_[
-            super().scenario({name: value for name, value in dict(values or {}).items() if name not in chosen}), typical
+    @property
+    def likelihood_of(self) -> str:  # type: ignore[override]
+        jittered = self.outcome.jittered
+        return "the answers" + f", {jittered:,} of them with noise added (seed {self.settings.seed})" * bool(jittered)
+
+    def sections(self, method: Method) -> list[Block]:
+        model, options = self.model, self.model.options
+        held = "SDs between people" + " and predictors' effects" * (bool(model.predictors) > options.random_moderation)
+        words = [
+            self._approximation,
+            "Errors are clustered by person, so they do not rest on normal answers." * (self.estimates.df is not None),
+            f"{held} hold at the moderators' means." * bool(model.moderators),
+            self._noise,
         ]
+        return [*super().sections(method), *[Heading("Method"), " ".join(filter(None, words))] * any(words)]
+
+    @property
+    def _noise(self) -> str:
+        return (
+            f"To keep everyone in, {self.outcome.jittered:,} answers that were constant or perfectly predictable "
+            f"within a person got random noise, with {steady.SHARE:g} times the median person's SD."
+        ) * bool(self.outcome.jittered)
+
+    @property
+    def _approximation(self) -> str:
+        if self.settings.method != "laplace":
+            return ""
+        if not self._is_variational:
+            return f"The fit uses {_CORRECTED}. For 100 people, its log-likelihood is uncertain by a few tenths."
+        return (
+            f"With {len(self.model.within.table.free)} parameters a person, the fit is a variational approximation. "
+            f"{_COST} method='nuts' needs no approximation, and takes much longer."
+        )
+
+    @property
+    def _is_variational(self) -> bool:
+        size = len(self.model.within.table.free)
+        return capped_share(size, self.settings.per_person(size)) >= _VARIATIONAL
 
     def predictability(self, scenario: Covariates, method: Method | None) -> Draw:
         return predictability(self.network(scenario), list(self.model.nodes), method)
 
-    def candidates(self, method: Method) -> Candidates:
-        """Base values hold at zero, where nobody may be. So effects between variables are the typical person's."""
-        rows, codings = super().candidates(method).rows, (*self.model.moderators, *self.model.predictors)
-        cross = [
-            place
-            for place, label in enumerate(rows.labels)
-            if label.is_cross_effect and label.outcome in self.model.nodes
-        ]
-        if not codings or not cross:
-            return Candidates(rows, codings)
-        network = self.network(self.scenario(None))
-        typical = network.numbers(method, EVERYONE)
-        places = [network.labels.index(rows.labels[place]) for place in cross]
-        df = np.array(self.outcome.people - 1 - len(self.model.scales.predictor_centre))
-        for name, values in wald.numbers(
-            typical["estimate"][:, places], typical["se"][:, places], method.level, df
-        ).items():
-            rows.numbers[name][:, cross] = values
-        return Candidates(rows, codings, ", for the typical person")
+    @property
+    def predictor_units(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.model.scales[4:]
+
+    def centred_numbers(self, method: Method) -> Numbers:
+        model, level = self.model, method.level
+        numbers = self.population_numbers(level)
+        for name, values in self._linear_numbers(level, model.scales.predictor_centre, centred=True).items():
+            numbers[name][: len(values)] = values
+        cross = [row for row, one in enumerate(model.labels) if one.is_cross_effect and one.outcome in model.nodes]
+        if cross:
+            network = self.network(self.scenario(None))
+            typical = network.numbers(method, EVERYONE)
+            places = [network.labels.index(model.labels[row]) for row in cross]
+            df = np.array(self.outcome.people - 1 - len(model.scales.predictor_centre))
+            if self.estimates.df is not None:
+                df = self.estimates.df[model.within.table.source[cross]]
+            for name, values in wald.numbers(
+                typical["estimate"][0, places], typical["se"][0, places], level, df
+            ).items():
+                numbers[name][cross] = values
+        return numbers
 
     def state_space(self) -> Fitted:
         return Fitted(self.model.within, self.sample.series, self._own_estimates(), False)
@@ -174,8 +207,17 @@ class DSEMFit(MultilevelFit):
     def without_data(self) -> Self:
         if self.estimates is None or not len(self.estimates.predictors):
             return super().without_data()
-        estimates, exposed = without_predictors(self.model, self.estimates)
-        sample = replace(self.sample, notes=(*self.sample.notes, *[_NO_PEOPLE] * exposed))
+        model, (_, _, known, people, chains, _) = self.model, self.estimates
+        if people is None:  # the chains hold only the effects that vary
+            exposed = bool((np.bincount(model.effect)[~model.pattern.varies] > 1).any())
+            exposed |= withholding.gives_away(chains.people.mean((0, 1)), known)
+        else:
+            people = withholding.without_predictors(people, exposed := withholding.gives_away(people.values[0], known))
+        if exposed and chains:
+            chains = chains._replace(people=np.full_like(chains.people, np.nan))
+        typical = np.broadcast_to(model.scales.predictor_centre, known.shape)
+        estimates = self.estimates._replace(predictors=typical, people=people, chains=chains)
+        sample = replace(self.sample, notes=(*self.sample.notes, *[withholding.NO_PEOPLE] * exposed))
         return MultilevelFit.without_data(replace(self, sample=sample, estimates=estimates))
 
     def _own_estimates(self) -> Estimates:
@@ -195,32 +237,30 @@ class DSEMFit(MultilevelFit):
         return own
 
     def methods(self) -> str:
-        settings = self.settings
+        settings, model, noise = self.settings, self.model, f" {self._noise}".rstrip()
         if settings.method == "laplace":
+            way = "a Gaussian variational approximation" if self._is_variational else _CORRECTED
             return (
-                f"{self.model.methods()} The random effects were integrated out by Laplace's approximation, corrected "
-                f"by importance sampling (seed {settings.seed}), and their covariance estimated by restricted maximum "
-                "likelihood."
+                f"{model.methods()}{noise} The random effects were integrated out by {way} (seed {settings.seed}), and "
+                f"their covariance estimated by restricted maximum likelihood.{_CLUSTERED * model.options.robust}"
             )
         return (
-            f"{self.model.methods()} For standardised columns, the priors were normal with SD {COEFFICIENT_SD:g} on "
+            f"{model.methods()}{noise} For standardised columns, the priors were normal with SD {COEFFICIENT_SD:g} on "
             f"coefficients, half-normal with scale {SD_SCALE:g} on SDs, and LKJ({LKJ_SHAPE:g}) on correlations. The "
             f"No-U-Turn sampler ran {settings.chains} chains of {settings.per_chain:,} draws, after "
             f"{settings.warmup:,} of warm-up."
         )
 
-    def population_numbers(self, level: float) -> Numbers:
+    def population_numbers(self, level: float, predictors: Covariates | None = None) -> Numbers:
         model, estimates, people = self.model, self.estimates, self.outcome.people
         if estimates.chains is not None:
-            draws = self._population_draws()
+            draws = self._population_draws(predictors)
             numbers = summarised(draws.mean(0), draws, level)
             numbers["p"][having(model.labels, Role.SD)] = np.nan
             return numbers
-        coefficients, root, entries, entry_root = (part[0] for part in estimates.population)
-        table, pattern, doubtful = model.within.table, model.pattern, estimates.doubtful_means
-        effects = np.append(table.source, model.effect[len(table.leaders) :])
-        df = np.where(pattern.varies, people - np.bincount(model.effect), np.inf)[effects]
-        means = wald.numbers(*spreads.with_errors(model.linear, coefficients, root), level, df)
+        entries, entry_root = (part[0] for part in estimates.population[2:])
+        pattern, doubtful = model.pattern, estimates.doubtful_means
+        means = self._linear_numbers(level, predictors)
         between = spreads.numbers(
             pattern, entries * model.entry_units, entry_root * model.entry_units[:, None], people, level
         )
@@ -265,18 +305,29 @@ class DSEMFit(MultilevelFit):
         left_out = people.left_out(self.model)
         if len(left_out) == len(people.sample.people):
             raise InputError(f"Nobody can be scored. Person {people.sample.people[0]}: {left_out[0].message}")
-        estimates: TwoLevelEstimates = Problem(self.model, people, left_out, self.settings).score(self.estimates)
-        return replace(self, sample=people.sample, left_out=left_out, estimates=estimates)
+        problem = Problem(self.model, people, left_out, self.settings)
+        return replace(self, sample=problem.sample, left_out=left_out, estimates=problem.score(self.estimates))
 
-    def _population_draws(self) -> Float[np.ndarray, "draw row"]:
+    def _linear_numbers(self, level: float, predictors: Covariates | None, centred: bool = False) -> Numbers:
+        model, (population, _, _, _, chains, df) = self.model, self.estimates
+        linear, table = partial(model.linear, predictors=predictors, centred=centred), model.within.table
+        if chains is not None:
+            draws = linear(np.concatenate(chains.coefficients))
+            return summarised(draws.mean(0), draws, level)
+        if df is None:
+            df = np.where(model.pattern.varies, self.outcome.people - np.bincount(model.effect), np.inf)[model.effect]
+        df = np.append(df[: len(table.leaders)][table.source], df[len(table.leaders) :])
+        return wald.numbers(*spreads.with_errors(linear, *(part[0] for part in population[:2])), level, df)
+
+    def _population_draws(self, predictors: Covariates | None = None) -> Float[np.ndarray, "draw row"]:
         model, (coefficients, entries) = self.model, map(np.concatenate, self.estimates.chains[:2])
-        return np.c_[model.linear(coefficients), model.spreads(entries), model.between_network(entries)]
+        return np.c_[model.linear(coefficients, predictors), model.spreads(entries), model.between_network(entries)]
 
     def _reported(
         self, who: np.ndarray | None, count: int, seed: int, typical: np.ndarray | None = None
     ) -> Float[np.ndarray, "row 1+draw who"]:
         """`typical` has the typical person's predictors. NUTS's draws are taken evenly, and repeated if too few."""
-        model, (population, _, predictors, shrunken, chains) = self.model, self.estimates
+        model, (population, _, predictors, shrunken, chains, _) = self.model, self.estimates
         shared = population.errors(count, seed)
         coefficients = population.coefficients + (population.coefficient_root @ shared)[0].T
         if chains is not None:

@@ -1,5 +1,6 @@
 """Runs the estimation layer on a two-level model, and judges what it returns."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from fmtsa_jax.estimation.batch import Batch
 from fmtsa_jax.estimation.labels import Role
 from fmtsa_jax.estimation.likelihood import Likelihood
 from fmtsa_jax.estimation.mixed import laplace
+from fmtsa_jax.estimation.mixed.clustered import clustered
 from fmtsa_jax.estimation.mixed.expander import Expander, default_draws
 from fmtsa_jax.estimation.mixed.marginal import square_root
 from fmtsa_jax.estimation.mixed.population import Population, Shrunken, shrink
@@ -26,6 +28,7 @@ from fmtsa_jax.estimation.statuses import (
     first_failure,
 )
 from fmtsa_jax.models.multilevel import screening, spreads
+from fmtsa_jax.models.multilevel.two_level import steady
 from fmtsa_jax.models.multilevel.two_level.bound import BoundTwoLevel
 from fmtsa_jax.models.multilevel.two_level.people import People
 from fmtsa_jax.results.multilevel import Outcome
@@ -52,11 +55,16 @@ class Settings(NamedTuple):
     def per_chain(self) -> int:
         return self.draws or 500
 
+    def per_person(self, size: int) -> int:
+        """The draws of an importance sample, for so many parameters."""
+        return ((self.method == "laplace" and self.draws) or default_draws(size)) // 2 * 2
+
 
 class TwoLevelEstimates(NamedTuple):
     """In standardised units. After NUTS the `population` holds posterior means, and the people are in the `chains`.
 
-    `doubtful_means` marks the effects that are means in which people do not detectably differ.
+    `doubtful_means` marks the effects that are means in which people do not detectably differ. With `df`, the
+    population's errors are clustered by person, and its coefficients have these degrees of freedom.
     """
 
     population: Population
@@ -64,6 +72,7 @@ class TwoLevelEstimates(NamedTuple):
     predictors: Float[np.ndarray, "predictor fitted"]
     people: Shrunken | None
     chains: Chains | None = None
+    df: Float[np.ndarray, " coefficient"] | None = None
 
 
 class Problem:
@@ -75,7 +84,10 @@ class Problem:
         self.model, self.settings, self.series = model, settings, people.sample.series.take(kept)
         self.predictors = people.predictors[:, kept]
         self.seeds = draws.person_seeds(people.sample.people[kept], settings.seed)
-        self.design = model.design(self.predictors)
+        self.design, self.sample, self.jittered = model.design(self.predictors), people.sample, 0
+        self._observed = self.series
+        if (own := model.own_variances).any() and len(kept):
+            self._jitter(own, kept)
 
     @parallel.one_blas_thread()
     def fit(self, progress: bool, sampled: bool = True) -> tuple[Outcome, TwoLevelEstimates | None]:
@@ -84,7 +96,7 @@ class Problem:
         outcome = Outcome(CONVERGED, "", False, np.nan, size, int(series.occasions_answered().sum()), len(series))
         least = 2 + len(self.predictors) + max(1, int(pattern.correlated.sum()))
         within = model.within
-        failure = screening.whole_sample(series, within.variables, within.terms, within.table.order, least)
+        failure = screening.whole_sample(self._observed, within.variables, within.terms, within.table.order, least)
         if not failure:
             batch, expander, start = self._prepare()
             try:
@@ -106,7 +118,9 @@ class Problem:
         zero = pattern.varies & ~doubtful & (pattern.matrix(population.entries[0]).diagonal() == 0)
         names = [str(within.table.free[effect].outcome) for effect in np.flatnonzero(doubtful)]
         outcome = outcome._replace(
-            loglik=solution.loglik + batch.loglik(np.zeros(len(series))).sum(), doubtful=bool(names)
+            loglik=solution.loglik + batch.loglik(np.zeros(len(series))).sum(),
+            doubtful=bool(names),
+            jittered=self.jittered,
         )
         if self.settings.method == "nuts":
             return self._sample(
@@ -120,8 +134,11 @@ class Problem:
         singular = bool(spreads.is_singular(pattern, population.entries[0])) and not names
         if message := spreads.flags(names, [within.table.free[effect] for effect in np.flatnonzero(zero)], singular):
             outcome = outcome._replace(status=BOUNDARY, message=message)
-        people = shrink(solution.people.quadratic(), self.design, population, pattern)
-        return outcome, TwoLevelEstimates(population, doubtful, self.predictors, people)
+        quadratics, df = solution.people.quadratic(), None
+        if model.options.robust:
+            population, (df,) = clustered(quadratics, self.design, pattern, population)
+        people = shrink(quadratics, self.design, population, pattern)
+        return outcome, TwoLevelEstimates(population, doubtful, self.predictors, people, df=df)
 
     @parallel.one_blas_thread()
     def score(self, estimates: TwoLevelEstimates) -> TwoLevelEstimates:
@@ -132,6 +149,18 @@ class Problem:
             predictors=self.predictors, people=shrink(found.quadratic(), self.design, population, pattern)
         )
 
+    def _jitter(self, own: np.ndarray, kept: np.ndarray) -> None:
+        model, series, sample = self.model, self.series, self.sample
+        levels = [terms for one, terms in sample.term_slices.items() if len(one.terms) > 1]
+        lags = model.within.table.order * any(label.lag for label in model.person_labels)
+        sloped = {label.predictor for label in model.person_labels if label.block == "slope"}
+        given = [item for item, name in enumerate(sample.variables) if name in sloped]
+        cells = steady.exact_cells(series, own[:, 1:], levels, lags, given) & own.any(1, keepdims=True)
+        if cells.any():
+            moves = model.jitter.draw(series, cells, self.seeds) * model.scales.answer_scale
+            self.series, self.jittered = replace(series, answers=series.answers + moves), int(cells.sum())
+            self.sample = sample.noting(steady.note(sample.people[kept], sample.variables, series.people.total(cells)))
+
     def _prepare(self) -> tuple[Batch, Expander, laplace.Start]:
         model, size = self.model, len(self.model.within.table.free)
         batch = Batch(model.within, self.series, (model.units, model.coordinates))
@@ -140,7 +169,7 @@ class Problem:
             raise InputError(f"This model needs at least draws={least}.")
         return (
             batch,
-            Expander(batch, self.series, self.seeds, (count or default_draws(size)) // 2 * 2),
+            Expander(batch, self.series, self.seeds, self.settings.per_person(size)),
             model.start(self.series),
         )
 

@@ -9,7 +9,7 @@ from fmtsa_jax.arguments import checked
 from fmtsa_jax.data.diary import Diary
 from fmtsa_jax.errors import InputError, require_choice, require_count, require_extra
 from fmtsa_jax.estimation.objective import Objective
-from fmtsa_jax.models.model import Truth, family, require_model
+from fmtsa_jax.models.model import Truth, changed_default, family, require_model
 from fmtsa_jax.models.moderated_var import ModeratedVAR
 from fmtsa_jax.models.multilevel import screening
 from fmtsa_jax.models.multilevel.two_level import simulation
@@ -59,12 +59,10 @@ class TwoLevel(TwoLevelOptions):
             if not model.pattern.varies.any():
                 raise InputError("method='nuts' needs a random effect. Name one in random=.")
         left_out = people.left_out(model)
-        outcome, estimates = Problem(model, people, left_out, settings).fit(progress)
-        # A factor's constant item spoils a fit only if it drags everyone's error variance to zero, so it gets a chance.
-        if estimates is None and (more := people.left_out(model, factors_too=True)).keys() != left_out.keys():
-            left_out, (outcome, estimates) = more, Problem(model, people, more, settings).fit(progress)
+        problem = Problem(model, people, left_out, settings)
+        outcome, estimates = problem.fit(progress)
         return DSEMFit(
-            model, people.sample, outcome, left_out, people.sample.pooled_spread(), estimates, settings
+            model, problem.sample, outcome, left_out, people.sample.pooled_spread(), estimates, settings
         ).announced()
 
     def simulate(
@@ -104,18 +102,22 @@ class Multilevel(TwoLevel):
     Args:
         model: A `ModeratedVAR`, a `DynamicFactor` or a `StateSpaceModel`. Its `"auto"` innovation link is log here.
         random: What varies between people, as in `DSEM`. By default the means, the lags and the innovations' log SDs;
-            in a `StateSpaceModel`, every parameter without a lower bound through which no moderator acts.
+            in a `StateSpaceModel`, every parameter without a lower bound.
+        random_moderation: Whether a moderator's effect on a parameter varies between people if that parameter does.
         correlated: Which of those correlate; by default the means. True for all and False for none.
         predictors: Columns with one value per person that predict every random effect; or a dict of what each predicts.
         categorical: Predictors whose numbers are category codes.
+        robust: Whether the population's errors are clustered by person, or else assume the model. NUTS assumes it.
     """
 
     model: SeriesModel
     _: KW_ONLY
     random: Sequence[str] | None = None
+    random_moderation: bool = changed_default(True, earlier=False)
     correlated: Sequence[str] | bool | None = None
     predictors: Selection = ()
     categorical: Sequence[str] = ()
+    robust: bool = changed_default(True, earlier=False)
 
     def __post_init__(self) -> None:
         require_model(self.model, SeriesModel)

@@ -24,6 +24,8 @@ class _Options:
     correlated: Sequence[str] | bool | None
     predictors: Selection
     categorical: Sequence[str]
+    random_moderation: bool
+    robust: bool
 
 
 class TwoLevelOptions(_Options, Model):
@@ -69,10 +71,12 @@ class TwoLevelOptions(_Options, Model):
         )
         if self.correlated is not True and pattern.correlated.sum() > 1:
             correlations = f"Correlations were estimated among: {named(self.correlated, pattern.correlated)}."
+        moderated = self.random is not None and any(labels[one].moderator for one in np.flatnonzero(pattern.varies))
         targets = self.predictors if isinstance(self.predictors, Mapping) else {}
         return [
             "These varied between people, with normal distributions: "
             f"{named(self.random, pattern.varies) or 'nothing'}.",
+            *["So did the moderators' effects on them."] * (self.random_moderation and moderated),
             correlations,
             *(f"{name} predicted: {', '.join(chosen)}." for name, chosen in targets.items()),
         ]

@@ -77,7 +77,7 @@ def draw(
         values, [len(within.table), model.linear_rows, model.linear_rows + len(pattern)]
     )
     design, sds = model.design(predictors), pattern.matrix(spreads * pattern.is_variance).diagonal()
-    coefficients = np.append(0 * sds, slopes / model.slope_units)[None]
+    coefficients = np.append(0 * sds, np.linalg.solve(model.slope_map(), slopes))[None]
     at_zero = model.design(0 * predictors[:, :1]).means(coefficients)[0]
     means = coordinates.from_reported(base[None]) + design.means(coefficients)[0] - at_zero
     entries = np.where(pattern.is_variance, 1, spreads) * sds[pattern.pairs].prod(0) / model.entry_units
