@@ -27,16 +27,15 @@ def assert_recovers(fit, truth):
     assert (abs(table["estimate"] - pd.Series(truth)) < 3 * table["se"]).all() and (table["se"] < 0.2).all(), table
 
 
-def test_a_var_at_two_levels_is_the_dsem():
-    diary = answers(25, 30)
-    ours, dsem = (
-        model.fit(diary) for model in (fm.Multilevel(fm.ModeratedVAR(["a", "b"], ["x"])), fm.DSEM(["a", "b"], ["x"]))
-    )
-    expected = population(dsem)
-    # Near zero, the square root magnifies any difference in a variance.
-    softened = 0.05**2 * expected[["block"]].map(lambda block: block.startswith("sd_")).to_numpy()
+@pytest.mark.parametrize("random_moderation", [False, True])
+def test_a_var_at_two_levels_is_the_dsem(random_moderation):
+    diary, options = answers(25, 30), {"random_moderation": random_moderation}
+    ours = fm.Multilevel(fm.ModeratedVAR(["a", "b"], ["x"]), **options).fit(diary)
+    expected = population(dsem := fm.DSEM(["a", "b"], ["x"], **options).fit(diary))
+    # The moderator's effects do not truly vary. Near zero, the square root magnifies any difference in a variance.
+    varying = expected["block"].str.startswith("sd_") & expected["moderator"].notna()
     limits = (rows.loc[expected.index, ["estimate", "upper"]] for rows in (population(ours), expected))
-    assert_allclose(*(np.copysign(np.sqrt(own**2 + softened), own) for own in limits), atol=0.01)
+    assert_allclose(*(np.copysign(np.hypot(own, 0.05 * varying.to_numpy()[:, None]), own) for own in limits), atol=0.01)
     assert ours.glance()["loglik"][0] == pytest.approx(dsem.glance()["loglik"][0], abs=0.3)
 
 
