@@ -13,8 +13,10 @@ sys.meta_path.insert(0, shapes.Hook)  # in time, as fmtsa_jax imports its parts 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """The command must not write to the user's."""
-    os.environ["FMTSA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """One for this run's workers and notebooks, which compile much the same. The command must not use the user's."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["FMTSA_CACHE"] = str(own.parent / "cache" if "PYTEST_XDIST_WORKER" in os.environ else own / "cache")
+    fm.enable_cache()
 
 
 @pytest.fixture(autouse=True)

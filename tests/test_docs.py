@@ -5,6 +5,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import jax
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -37,7 +38,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook_runs(path, tmp_path):
+def test_notebook_runs(path, tmp_path, monkeypatch):
+    for name in (
+        "jax_compilation_cache_dir",
+        "jax_compilation_cache_max_size",
+        "jax_persistent_cache_min_compile_time_secs",
+    ):
+        monkeypatch.setenv(name.upper(), str(jax.config.values[name]))
     notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         assert sum("image/png" in output.get("data", {}) for output in cell.outputs) == cell.source.count("fm.plot.")
