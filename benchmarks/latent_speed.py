@@ -74,7 +74,7 @@ def panel_model(file, missing, count):
     ]
     diaries, model = (
         [fm.Diary(rows, person="id", occasion="t") for rows in sets],
-        fm.RICLPM(["x", "y"], equal=["lag", "innovation", "mean"]),
+        fm.RICLPM(["x", "y"], equal=["lag", "innovation", "mean"], robust=False),
     )
     ours, fits = seconds(lambda: [fit for fit in model.fit_many(diaries) if fit.indices])
     pd.concat(rows.assign(set=number) for number, rows in enumerate(sets[:10])).to_csv(file, index=False)
