@@ -32,8 +32,8 @@ def test_a_var_at_two_levels_is_the_dsem(random_moderation):
     diary, options = answers(25, 30), {"random_moderation": random_moderation}
     ours = fm.Multilevel(fm.ModeratedVAR(["a", "b"], ["x"]), **options).fit(diary)
     expected = population(dsem := fm.DSEM(["a", "b"], ["x"], **options).fit(diary))
-    # The moderator's effects do not truly vary. Near zero, the square root magnifies any difference in a variance.
-    varying = expected["block"].str.startswith("sd_") & expected["moderator"].notna()
+    # With random moderation some SDs are near zero, where the square root magnifies any difference in a variance.
+    varying = expected["block"].str.startswith("sd_") & random_moderation
     limits = (rows.loc[expected.index, ["estimate", "upper"]] for rows in (population(ours), expected))
     assert_allclose(*(np.copysign(np.hypot(own, 0.05 * varying.to_numpy()[:, None]), own) for own in limits), atol=0.01)
     assert ours.glance()["loglik"][0] == pytest.approx(dsem.glance()["loglik"][0], abs=0.3)
